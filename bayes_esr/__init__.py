@@ -1,0 +1,33 @@
+"""Which formula do my data support? Exhaustive symbolic regression with Bayesian model selection."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported when first used, so that the command line's help need not wait for JAX.
+_HOMES = {
+    "pipeline": ("search", "fit", "estimate"),
+    "expressions": ("Operator",),
+    "likelihoods": ("Gaussian", "Poisson", "Custom", "Likelihood", "Residuals"),
+    "scoring.katz": ("Katz",),
+    "constants": ("identify",),
+    "results": ("Model", "Results"),
+    "results.storage": ("load",),
+    "evolution": ("evolve",),
+    "estimator": ("SymbolicRegressor",),
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = ["astro", *(name for name in _HOME_OF if name != "SymbolicRegressor")]  # which needs an extra
+
+
+def __getattr__(name: str) -> Any:
+    if name == "astro":
+        return importlib.import_module("bayes_esr.astro")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'bayes_esr' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bayes_esr.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

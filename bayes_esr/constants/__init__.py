@@ -1,0 +1,2 @@
+def snap_constants(candidates, scorer):
+    return []

@@ -1,0 +1,58 @@
+"""Many trees as one array: a row of postfix codes for each, padded at the end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayes_esr.expressions.operators import Operator
+from bayes_esr.expressions.tree import Call, Parameter, Tree, Variable
+
+PAD, PARAMETER, NUMBER, FIRST_VARIABLE = range(4)
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """What the codes mean: PAD, PARAMETER, NUMBER, then one for each variable, then one for each operator."""
+
+    variables: tuple[str, ...]
+    operators: tuple[Operator, ...]
+
+    @property
+    def first_operator(self) -> int:
+        return FIRST_VARIABLE + len(self.variables)
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        """By the name of the variable or operator."""
+        names = (*self.variables, *(op.name for op in self.operators))
+        return {name: code for code, name in enumerate(names, FIRST_VARIABLE)}
+
+    @cached_property
+    def arities(self) -> np.ndarray:
+        """By code."""
+        return np.array([0] * self.first_operator + [op.arity for op in self.operators])
+
+    def operator(self, code: int) -> Operator:
+        return self.operators[code - self.first_operator]
+
+    def tree(self, codes: Sequence[int] | np.ndarray) -> Tree:
+        """The tree of one row without numbers. Its parameters are a0, a1, ... from left to right."""
+        stack: list[Tree] = []
+        parameters = 0
+        for code in np.asarray(codes).tolist():
+            if code == PARAMETER:
+                stack.append(Parameter(f"a{parameters}"))
+                parameters += 1
+            elif code >= self.first_operator:
+                op = self.operator(code)
+                stack[-op.arity :] = [Call(op, tuple(stack[-op.arity :]))]
+            elif code != PAD:
+                stack.append(Variable(self.variables[code - FIRST_VARIABLE]))
+        return stack[0]
+
+    def translate(self, codes: np.ndarray, target: "Alphabet") -> np.ndarray:
+        """The same trees in an alphabet that includes this one."""
+        table = [*range(FIRST_VARIABLE), *(target.codes[name] for name in self.codes)]
+        return np.array(table, np.int8)[codes]

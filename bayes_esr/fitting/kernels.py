@@ -1,0 +1,152 @@
+"""The three compiled steps of a fit, each over a batch of programs: starts, the race, and the polish."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayes_esr.expressions import Alphabet
+from bayes_esr.fitting.interpreter import Interpreter, read, write
+from bayes_esr.fitting.objective import Local, Objective, unit
+from bayes_esr.fitting.optimiser import Course, Finish, race
+from bayes_esr.fitting.programs import Programs
+from bayes_esr.fitting.starts import Draws, make_starts
+
+_RACE_TOLERANCE = 2e-3  # nats
+_POLISH_TOLERANCE = 1e-10
+_LARGEST = 1e300
+
+
+class Polished(NamedTuple):
+    """An optimum. Curvatures are in the units of `Local`."""
+
+    position: Any  # the parameters, then the coordinates of all the nuisances
+    cost: Any  # -log L
+    hessian: Any  # its exact Hessian
+    steering: (
+        Any  # the Gauss-Newton matrix, without the profiled nuisances; singular if a parameter is redundant
+    )
+    penalty: Any  # -log of the parameters' prior, if one was given
+    penalty_curvature: Any  # by parameter
+
+
+def _over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
+    """`one` for the first `count` programs. A CPU takes them in turn, so that its branches are real ones."""
+    if in_lockstep():
+        return jax.vmap(one)(*batched)
+    size = len(jax.tree.leaves(batched)[0])
+    traced = jax.jit(one)
+    shapes = jax.eval_shape(traced, *jax.tree.map(lambda x: read(x, 0), batched))
+
+    def fill(index: Array, outputs: Any) -> Any:
+        result = traced(*jax.tree.map(lambda x: read(x, index), batched))
+        return jax.tree.map(lambda whole, part: write(whole, part, index), outputs, result)
+
+    return lax.fori_loop(0, count, fill, jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), shapes))
+
+
+def in_lockstep() -> bool:
+    """Whether the functions of a batch advance together, as suits a GPU."""
+    return jax.default_backend() != "cpu"
+
+
+def starts_kernel(
+    alphabet: Alphabet, temporaries: int, count: Array, draws: Draws, programs: Programs, incumbents: Array
+) -> Array:
+    """Shape (programs, starts, slots)."""
+    return _over_batch(partial(make_starts, alphabet, temporaries, draws), count, programs, incumbents)
+
+
+def _bounds(objective: Objective, low: Array, high: Array) -> Array:
+    return jnp.concatenate([jnp.stack([low, high]), objective.bounds], axis=1)
+
+
+def race_kernel(
+    objective: Objective,
+    interpreter: Interpreter,
+    lanes: int,
+    count: Array,
+    steps: Array,
+    programs: Programs,
+    starts: Array,
+) -> Finish:
+    """`starts` has shape (programs, starts, slots + free nuisances)."""
+
+    def one(program: Programs, starts: Array) -> Finish:
+        evaluate = partial(objective.steering, partial(interpreter.function, program))
+        if not starts.shape[1]:
+            return Finish(starts[0], evaluate(starts[0]), jnp.array(1), jnp.array(1))
+        largest = jnp.full(len(program.owner), _LARGEST)
+        course = Course(evaluate, program.is_scale, _bounds(objective, -largest, largest), _RACE_TOLERANCE)
+        return race(course, starts, lanes, steps)
+
+    return _over_batch(one, count, programs, starts)
+
+
+class Penalty(NamedTuple):
+    """A prior for each parameter divided by its width."""
+
+    log_prob: Callable[[Array], Array]
+    low: float = -np.inf
+    high: float = np.inf
+
+
+def _standard_normal(z: Array) -> Array:
+    return -(z**2 + np.log(2 * np.pi)) / 2
+
+
+NORMAL_PENALTY = Penalty(_standard_normal)
+
+
+def polish_kernel(
+    objective: Objective,
+    interpreter: Interpreter,
+    penalty: Penalty,
+    count: Array,
+    steps: Array,
+    programs: Programs,
+    starts: Array,
+    widths: Array,
+) -> Polished:
+    """From one start each to the optimum of L, or of L times the prior where `widths` are finite."""
+    curved = Interpreter(interpreter.alphabet, interpreter.temporaries, curved=True)
+
+    def one(program: Programs, start: Array, widths: Array) -> Polished:
+        slots, has_prior = len(widths), jnp.isfinite(widths)
+
+        def penalise(position: Array) -> tuple[Array, Array, Array]:
+            """-log prior, with its slope and curvature by each parameter."""
+            theta, width = position[:slots], jnp.where(has_prior, widths, 1)
+
+            def slope(theta_: Array) -> tuple[Array, Array]:
+                return jax.jvp(
+                    lambda t: jnp.log(width) - penalty.log_prob(t / width), (theta_,), (unit(theta),)
+                )
+
+            (cost, gradient), (_, curvature) = jax.jvp(slope, (theta,), (unit(theta),))
+            cost, gradient, curvature = (
+                jnp.where(has_prior, part, 0) for part in (cost, gradient, curvature)
+            )
+            return jnp.sum(cost), gradient, curvature
+
+        def evaluate(position: Array) -> Local:
+            local = objective.steering(partial(interpreter.function, program), position)
+            cost, *by_parameter = penalise(position)
+            gradient, curvature = (jnp.pad(part, (0, len(position) - slots)) for part in by_parameter)
+            return Local(
+                local.cost + cost, local.gradient + gradient, local.curvature + jnp.diag(jnp.abs(curvature))
+            )
+
+        low = jnp.where(has_prior, jnp.maximum(penalty.low * widths, -_LARGEST), -_LARGEST)
+        high = jnp.where(has_prior, jnp.minimum(penalty.high * widths, _LARGEST), _LARGEST)
+        course = Course(evaluate, program.is_scale, _bounds(objective, low, high), _POLISH_TOLERANCE)
+        finish = race(course, start[None], 1, steps)
+        position, local = objective.exact(partial(curved.function, program), finish.position)
+        cost, _, curvature = penalise(position)
+        return Polished(position, local.cost, local.curvature, finish.local.curvature, cost, curvature)
+
+    return _over_batch(one, count, programs, starts, widths)

@@ -1,0 +1,7 @@
+"""Which functions exist: enumeration, classes and their members, and the cache."""
+
+from bayes_esr.library.library import Library
+from bayes_esr.library.members import Members
+from bayes_esr.library.store import count_classes, count_trees, load_library
+
+__all__ = ["Library", "Members", "count_classes", "count_trees", "load_library"]

@@ -1,0 +1,104 @@
+"""Recovers the trees of a class from the library's record of derivations."""
+
+import math
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_esr.expressions import Call, Operator, Parameter, Tree, number_parameters
+from bayes_esr.library.enumeration import AWKWARDNESS, OTHER_AWKWARDNESS
+from bayes_esr.library.library import Library
+
+_MOST_SPELLINGS = 48  # of one form, where their shapes matter
+
+
+class _Spelling(NamedTuple):
+    size: int
+    awkwardness: int
+    symbols: int
+    tree: Tree
+
+
+class Members:
+    """Lists the spellings that could be a form's cheapest.
+
+    With `by_shape` false, a cost depends only on a tree's size and its set of symbols, and the list holds
+    the shortest tree for every set: it is exact. Otherwise it holds the shortest trees in all their orders.
+    """
+
+    def __init__(self, library: Library, by_shape: bool) -> None:
+        self.library, self.by_shape = library, by_shape
+        self._sizes = np.ascontiguousarray(library.forms["size"])
+        self._derivations = _Index(library.outcomes, len(library.forms))
+        self._forms = _Index(library.forms["head"], len(library.forms))
+        self._known: dict[tuple[int, int], list[_Spelling]] = {}
+
+    def forms(self, head: int) -> list[int]:
+        """The forms of a class, its head first, less those with a parameter to spare."""
+        ids = self._forms[head]
+        return [head, *(int(i) for i in ids[self.library.forms["needed"][ids]] if i != head)]
+
+    def spellings(self, form: int) -> list[Tree]:
+        """The shortest and plainest first."""
+        size = int(self._sizes[form])
+        # Under k log n a longer tree wins only with fewer symbols, and it needs an operator and its leaves.
+        symbols = int(self.library.forms["symbols"][form]).bit_count()
+        least = 3 if self.library.forms["parameters"][form] else 2
+        room = size + 2 if self.by_shape else max(size, int(size * math.log(symbols) / math.log(least)))
+        room = min(room, self.library.max_complexity)
+        return [number_parameters(spelling.tree) for spelling in self._spell(form, room)]
+
+    def _spell(self, form: int, room: int) -> list[_Spelling]:
+        if (form, room) not in self._known:
+            found: dict[object, _Spelling] = {}
+            for spelling in sorted(self._derive(form, room), key=lambda s: (s.size, s.awkwardness)):
+                if self.by_shape:
+                    found.setdefault(spelling.tree, spelling)
+                elif all(kept.symbols & ~spelling.symbols for kept in found.values()):
+                    found[spelling.symbols] = spelling
+            self._known[form, room] = list(found.values())[:_MOST_SPELLINGS]
+        return self._known[form, room]
+
+    def _derive(self, form: int, room: int) -> list[_Spelling]:
+        library, alphabet = self.library, self.library.alphabet
+        if self._sizes[form] == 1:
+            code = int(library.forms["code"][form])
+            return [_Spelling(1, 0, 1 << code, alphabet.tree([code]))]
+        codes, lefts, rights = library.unpack(library.keys[self._derivations[form]])
+        binary = alphabet.arities[codes] == 2
+        spare = room - 1 - self._sizes[lefts] - binary * self._sizes[rights]
+        found = []
+        for code, left, right, extra in np.stack([codes, lefts, rights, spare], 1)[spare >= 0].tolist():
+            op = alphabet.operator(code)
+            choices = [self._spell(arg, int(self._sizes[arg]) + extra) for arg in (left, right)[: op.arity]]
+            for args in product(*choices):
+                size = 1 + args[0].size + (args[1].size if op.arity == 2 else 0)
+                if size <= room:
+                    symbols = 1 << code | args[0].symbols | args[-1].symbols
+                    found.append(_join(op, args, size, symbols))
+                    if op.commutative:
+                        found.append(_join(op, args[::-1], size, symbols))
+        return found
+
+
+def _join(op: Operator, args: tuple[_Spelling, ...], size: int, symbols: int) -> _Spelling:
+    awkwardness = 4 * AWKWARDNESS.get(op.name, OTHER_AWKWARDNESS) + sum(arg.awkwardness for arg in args)
+    if op.name in AWKWARDNESS:
+        first, last = args[0].tree, args[1].tree
+        # a0*x*x reads better than a0*(x*x) or x*a0*x
+        awkwardness += 2 * (isinstance(last, Call) and last.operator is op)
+        awkwardness += op.commutative and isinstance(last, Parameter)
+        awkwardness += op.name == "*" and not isinstance(first, Parameter) and args[0].size < args[1].size
+    return _Spelling(size, awkwardness, symbols, Call(op, tuple([arg.tree for arg in args])))
+
+
+class _Index:
+    """The positions at which an array holds each value."""
+
+    def __init__(self, values: np.ndarray, count: int) -> None:
+        self._order = np.argsort(values, kind="stable").astype(np.int32)
+        self._starts = np.concatenate([[0], np.cumsum(np.bincount(values, minlength=count))])
+
+    def __getitem__(self, value: int) -> np.ndarray:
+        return self._order[self._starts[value] : self._starts[value + 1]]

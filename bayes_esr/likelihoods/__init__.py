@@ -1,0 +1,20 @@
+"""What the data say: the likelihood protocol and the built-in likelihoods."""
+
+from bayes_esr.likelihoods.custom import Custom
+from bayes_esr.likelihoods.function import Function
+from bayes_esr.likelihoods.gaussian import Gaussian
+from bayes_esr.likelihoods.nuisance import Nuisance
+from bayes_esr.likelihoods.poisson import Poisson
+from bayes_esr.likelihoods.protocol import Joint, Likelihood, Panel, Residuals
+
+__all__ = [
+    "Custom",
+    "Function",
+    "Gaussian",
+    "Joint",
+    "Likelihood",
+    "Nuisance",
+    "Panel",
+    "Poisson",
+    "Residuals",
+]

@@ -1,0 +1,246 @@
+"""Gaussian errors: error bars or a covariance matrix, fitted noise or scatter, and errors in x."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayes_esr.expressions.elementary import log_abs
+from bayes_esr.likelihoods.arrays import as_covariance, as_errors, as_floats, as_vector, column_names
+from bayes_esr.likelihoods.binned import Binned
+from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows, misfit
+from bayes_esr.likelihoods.function import Function
+from bayes_esr.likelihoods.nuisance import Nuisance
+from bayes_esr.likelihoods.prediction import Tabular
+from bayes_esr.likelihoods.protocol import Likelihood, Panel, Residuals
+
+NOISE_FLOOR = 1e-10  # of rms(y). Below it, rounding error would choose among exact formulas.
+_SCATTER_ITERATIONS = 8
+
+
+class Gaussian(Tabular):
+    """Measurements `y` with Gaussian errors about f(x), or about ``predict(f)``.
+
+    Args:
+        x: a vector, an (N, d) array, a dict of named columns or a DataFrame.
+        sigma: error bars, or one for all rows. With neither this nor `cov`, the nuisance "noise" is fitted.
+        cov: the covariance matrix of y.
+        x_sigma: error bars on x, shaped like it. The true x is marginalised under a fitted Gaussian, with
+            nuisances "x_mean" and "x_width" (Bartlett & Desmond 2023, arXiv:2309.00948).
+        scatter: add a fitted intrinsic scatter, the nuisance "scatter", in quadrature.
+        predict: takes f and the nuisances as keywords, and returns the expected y, in JAX.
+        nuisance: NumPyro priors for the keywords of `predict`, by name.
+    """
+
+    row_arrays = ("y", "sigma", "x_sigma")
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        sigma: Any = None,
+        *,
+        cov: Any = None,
+        x_sigma: Any = None,
+        scatter: bool = False,
+        predict: Callable[..., Array] | None = None,
+        nuisance: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(x, predict, nuisance)
+        rows = len(self.x)
+        self.y = as_vector("y", y, rows)
+        if cov is not None and (sigma is not None or x_sigma is not None):
+            raise ValueError("cov cannot be combined with sigma or x_sigma. Add sigma**2 to its diagonal.")
+        if sigma is not None and np.shape(sigma) == (rows, rows) and rows > 1:
+            raise ValueError("sigma is a square matrix. Pass a covariance matrix as cov=.")
+        # The errors of rotation @ y are independent, with sizes sigma.
+        self.rotation: np.ndarray | None = None
+        self.sigma = np.zeros(rows) if sigma is None else as_errors("sigma", sigma, rows)
+        self.cov = None if cov is None else as_covariance(cov, rows)
+        if self.cov is not None:
+            self.rotation, self.sigma = _decorrelate(self.cov, orthogonal=scatter)
+            if not (self.cov - np.diag(np.diag(self.cov))).any():
+                self.rotation, self.sigma = None, np.sqrt(np.diag(self.cov))
+        self.x_sigma = None if x_sigma is None else self._x_errors(x_sigma)
+
+        rms = float(np.sqrt(np.mean(self.y**2))) or 1.0
+        self.extra: str | None = None  # the nuisance that is added to sigma in quadrature
+        if sigma is None and cov is None:
+            self.extra = "noise"
+            self._own("noise", Nuisance(NOISE_FLOOR * rms, 10 * rms, rms, logarithmic=True, profiled=True))
+        elif scatter:
+            self.extra, widest = "scatter", 3 * (rms + float(self.sigma.max()))
+            self._own("scatter", Nuisance(0, widest, float(np.median(self.sigma)), profiled=True))
+        for name, column, errors in self._uncertain_variables():
+            width = float(np.hypot(column.std(), errors.mean()))
+            self._own(f"{name}_mean", Nuisance(column.min() - width, column.max() + width, column.mean()))
+            self._own(f"{name}_width", Nuisance(1e-3 * width, 10 * width, width, logarithmic=True))
+
+    def _own(self, name: str, spec: Nuisance) -> None:
+        if self.nuisance.setdefault(name, spec) is not spec:
+            raise ValueError(f"This likelihood fits its own {name!r}. Give your nuisance another name.")
+
+    def _x_errors(self, x_sigma: Any) -> np.ndarray:
+        if self.points is None or not np.array_equal(self.points, self.x):
+            raise ValueError(
+                "With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x))."
+            )
+        keys = column_names(x_sigma)
+        if keys is not None:
+            if not set(keys) <= set(self.variables):
+                raise ValueError(f"x_sigma names {keys}, but the variables are {list(self.variables)}.")
+            columns = [x_sigma[name] if name in keys else 0 for name in self.variables]
+        elif len(self.variables) == 1 or np.ndim(x_sigma) == 0:
+            columns = [x_sigma] * len(self.variables)
+        elif np.shape(x_sigma) in (self.x.shape, self.x.shape[1:]):
+            columns = list(as_floats("x_sigma", x_sigma).T)
+        else:
+            raise ValueError(f"x_sigma must have the shape of x, {self.x.shape}, got {np.shape(x_sigma)}.")
+        return np.stack(
+            [as_errors("x_sigma", column, len(self.x), allow_zero=True) for column in columns], axis=1
+        )
+
+    def _uncertain_variables(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
+        if self.x_sigma is None:
+            return []
+        return [each for each in zip(self.variables, self.x.T, self.x_sigma.T) if each[2].any()]
+
+    def _deviations(
+        self, f: Function, nuisance: Mapping[str, Any]
+    ) -> tuple[list[tuple[Array, Any]], dict[str, Array]]:
+        """Independent deviations from the data with their standard errors, y's first; and the profile."""
+        deviation, sigma = self.expected(f, nuisance) - self.y, jnp.asarray(self.sigma)
+        if self.rotation is not None:
+            deviation = self.rotation @ deviation
+        of_x = []
+        for name, column, errors in self._uncertain_variables():
+            # p(x, y) = p(x) p(y | x), with f taken as linear between the measured x and the true one.
+            mean, width = nuisance[f"{name}_mean"], nuisance[f"{name}_width"]
+            direction = np.broadcast_to(np.array(self.variables) == name, self.x.shape).astype(float)
+            slope = jax.jvp(lambda x: self.expected(f, nuisance, x), (self.x,), (direction,))[1]
+            total = width**2 + errors**2
+            deviation += slope * (mean - column) * errors**2 / total
+            # The last term keeps the root differentiable for a flat function with no error bars.
+            sigma = jnp.sqrt(sigma**2 + (slope * width * errors) ** 2 / total + 1e-290)
+            of_x.append((column - mean, jnp.sqrt(total)))
+        if self.extra is None:
+            return [(deviation, sigma), *of_x], {}
+        extra = nuisance[self.extra] if self.extra in nuisance else self._best_extra(deviation, sigma)
+        only_noise = self.extra == "noise" and not of_x
+        return [(deviation, extra if only_noise else jnp.sqrt(sigma**2 + extra**2)), *of_x], {
+            self.extra: extra
+        }
+
+    def _best_extra(self, deviation: Array, sigma: Array) -> Array:
+        """The noise or scatter of highest likelihood, by Fisher scoring."""
+        spec = self.nuisance[str(self.extra)]
+        low, high = jnp.asarray(np.array([spec.low, spec.high]))
+        deviation, sigma, real = (
+            lax.stop_gradient(deviation / high),
+            lax.stop_gradient(sigma / high),
+            jnp.asarray(self.real),
+        )
+
+        def improve(_: int, variance: Array) -> Array:
+            weights = real / (sigma**2 + variance) ** 2
+            return jnp.clip(
+                jnp.sum(weights * (deviation**2 - sigma**2)) / jnp.sum(weights), (low / high) ** 2, 1
+            )
+
+        variance = jnp.clip(jnp.sum(real * deviation**2) / jnp.sum(real), (low / high) ** 2, 1)
+        if self.extra == "scatter" or self.x_sigma is not None:
+            variance = lax.fori_loop(0, _SCATTER_ITERATIONS, improve, variance)
+        return high * jnp.sqrt(variance)
+
+    def residuals(self, f: Function, **nuisance: Array) -> Residuals:
+        parts, profile = self._deviations(f, nuisance)
+        real = jnp.asarray(self.real)
+        whitened = jnp.concatenate([deviation * (real / sigma) for deviation, sigma in parts])
+        return Residuals(whitened, sum(jnp.sum(real * _log_norm(sigma)) for _, sigma in parts), profile)
+
+    def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
+        if self.rotation is not None:
+            return None
+        parts = self._deviations(f, nuisance)[0]
+        return jnp.sum(
+            jnp.stack([_log_norm(sigma) - (deviation / sigma) ** 2 / 2 for deviation, sigma in parts]), 0
+        )
+
+    def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
+        deviation, sigma = self._deviations(f, nuisance)[0][0]
+        return None if self.extra else jnp.sum((deviation / sigma) ** 2)
+
+    def padded(self) -> Self:
+        twin = super().padded()
+        if twin is not self and self.rotation is not None:
+            twin.rotation = np.pad(self.rotation, (0, len(twin.x) - len(self.x)))
+        return twin
+
+    def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
+        return (self.x, self.y) if self.predict is None else None
+
+    def panels(self) -> list[Panel]:
+        errors = self.sigma if self.cov is None else np.sqrt(np.diag(self.cov))
+        return [self._panel(self.y, errors if errors.any() else None)]
+
+    def stand_in(self) -> Likelihood | None:
+        if self.points is None or len(self.x) <= MOST_UNBINNED:
+            return None
+        points = np.array(self.points)
+        for name, column, errors in self._uncertain_variables():
+            # Each x moves to the expected true x, which undoes the flattening that errors in x cause.
+            shrinkage = errors**2 / (max(column.var() - np.mean(errors**2), 0.01 * column.var()) + errors**2)
+            points[:, self.variables.index(name)] += (column.mean() - column) * shrinkage
+        variance = self.sigma**2 if self.cov is None else np.diag(self.cov)
+        extra, floor = 0.0, None
+        if self.extra == "noise":
+            extra, floor = self.nuisance["noise"].start ** 2, NOISE_FLOOR
+        elif self.extra or self.x_sigma is not None:
+            # What the bins leave unexplained stands for the scatter that a good function will need.
+            ones = np.ones(len(self.y))
+            left = misfit(bin_rows(points, self.y, ones), self.y, ones) / len(ones)
+            extra = max(0.0, left - float(variance.mean()))
+            floor = float(np.sqrt(variance.mean() / (variance.mean() + extra)))
+        weights = 1 / (variance + extra)
+        whitening = None if self.rotation is None else self.rotation / np.sqrt(self.sigma**2 + extra)[:, None]
+        return Binned(self, bin_rows(points, self.y, weights), self.y, weights, whitening, floor)
+
+    def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
+        """With errors in x, the measured x are taken as the true ones, and are scattered afresh."""
+        extra = nuisance[self.extra] if self.extra else 0
+        errors = np.hypot(self.sigma, extra) * random.standard_normal(len(self.y))
+        twin = copy(self)
+        twin.y = as_vector("The model's prediction", self.expected(f, nuisance))
+        twin.y += errors if self.rotation is None else np.linalg.solve(self.rotation, errors)
+        if self.x_sigma is not None:
+            twin.x = twin.points = self.x + self.x_sigma * random.standard_normal(self.x.shape)
+        return twin
+
+
+def _log_norm(sigma: Array) -> Array:
+    return -log_abs(sigma) - np.log(2 * np.pi) / 2
+
+
+def _decorrelate(cov: np.ndarray, orthogonal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix of unit determinant that makes the errors independent, and their sizes afterwards.
+
+    Only an orthogonal one leaves an added scatter the same in every row; a triangular one is quicker to find.
+    """
+    from scipy.linalg import solve_triangular
+
+    try:
+        factor = np.linalg.cholesky(cov)
+    except np.linalg.LinAlgError as error:
+        least = np.linalg.eigvalsh(cov)[0]
+        raise ValueError(f"cov is not positive definite: its least eigenvalue is {least:.3g}.") from error
+    sigma = np.array(np.diag(factor))
+    if (sigma < 1e-7 * np.sqrt(np.diag(cov))).any():
+        raise ValueError("cov is not positive definite: it is singular to rounding error. Is a row repeated?")
+    if orthogonal:
+        vectors, sigma, _ = np.linalg.svd(factor)
+        return vectors.T, sigma
+    return solve_triangular(factor, np.eye(len(cov)), lower=True) * sigma[:, None], sigma

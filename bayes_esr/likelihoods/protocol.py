@@ -1,0 +1,200 @@
+"""What the search needs from a likelihood, and the sum of two."""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayes_esr.likelihoods.arrays import as_variables
+from bayes_esr.likelihoods.function import Function
+from bayes_esr.likelihoods.nuisance import Nuisance
+
+
+class Residuals(NamedTuple):
+    """log L = log_norm - sum(whitened**2) / 2.
+
+    `profile` holds the values that were used for the nuisances marked as profiled. The fitter leaves those
+    out of the call, and the likelihood then takes their best values for this function.
+    """
+
+    whitened: Array
+    log_norm: Any = 0.0
+    profile: Mapping[str, Array] = MappingProxyType({})
+
+    @property
+    def log_prob(self) -> Array:
+        return self.log_norm - jnp.sum(self.whitened**2) / 2
+
+
+class Panel(NamedTuple):
+    """Data as a figure shows them. ``curve(f, x, **nuisance)`` is the model on the same axes.
+
+    `curve` accepts any x in the data's range if `smooth`, and otherwise only the data's own.
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    errors: np.ndarray | None
+    curve: Callable[..., Array]
+    x_label: str = "x"
+    y_label: str = "y"
+    smooth: bool = True
+    log_axes: str = ""  # holds "x", "y", both or neither
+
+
+class Likelihood:
+    """The probability of the data, given a function.
+
+    A subclass passes `x` and its nuisances' priors to ``__init__``, and writes either `residuals`, for the
+    least-squares fast path, or `log_prob`. Both are handed the function itself, with the nuisances as
+    keywords, and must be written in JAX. The other methods are optional.
+
+    Attributes:
+        variables: their names.
+        x: shape (rows, variables); the points at which the function is evaluated, or a sample of them.
+        n_data: the number of measurements.
+        work: the cost of one evaluation, in values of f. Set it only if f is called inside a JAX loop,
+            where the calls cannot be counted.
+    """
+
+    work: float | None = None
+
+    def __init__(self, x: Any, nuisance: Mapping[str, Any] | None = None) -> None:
+        self.variables, self.x = as_variables(x)
+        self.n_data = len(self.x)
+        if nuisance is not None and not isinstance(nuisance, Mapping):
+            raise ValueError(f"nuisance must map names to NumPyro priors, got {type(nuisance).__name__}.")
+        self.nuisance = {name: Nuisance.of(name, prior) for name, prior in (nuisance or {}).items()}
+
+    @property
+    def is_least_squares(self) -> bool:
+        return type(self).residuals is not Likelihood.residuals
+
+    def residuals(self, f: Function, **nuisance: Array) -> Residuals | None:
+        """Whitened residuals, or None if the likelihood is not a sum of squares."""
+        return None
+
+    def log_prob(self, f: Function, **nuisance: Array) -> Array:
+        """The normalised log-likelihood."""
+        residuals = self.residuals(f, **nuisance)
+        if residuals is None:
+            raise ValueError(f"{type(self).__name__} must define residuals or log_prob.")
+        return residuals.log_prob
+
+    def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
+        """One term of `log_prob` for each measurement, or None if they are not independent."""
+        return None
+
+    def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
+        """A statistic that for the true function follows a chi-squared law on `n_data`, if there is one."""
+        return None
+
+    def stand_in(self) -> "Likelihood | None":
+        """A cheap approximation, up to a constant, on which every function is screened."""
+        return None
+
+    def padded(self) -> "Likelihood":
+        """An equal likelihood whose arrays have standard sizes, so that compiled code serves other data too."""
+        return self
+
+    def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Points (n, variables) and rough values (n,) of the function itself, if the data show them."""
+        return None
+
+    def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Likelihood":
+        """The same likelihood, with data drawn from the function."""
+        raise ValueError(
+            f"{type(self).__name__} does not say how its data are drawn, so it has no mock data."
+        )
+
+    def panels(self) -> list[Panel]:
+        """The data, for figures."""
+        return []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled fitters, which `fitter_for` keeps here, belong to this object and not to its copies."""
+        return {name: value for name, value in vars(self).items() if name != "_fitters"}
+
+    def __add__(self, other: "Likelihood") -> "Likelihood":
+        return Joint(self, other) if isinstance(other, Likelihood) else NotImplemented
+
+    def __radd__(self, other: int) -> "Likelihood":
+        return self if other == 0 else NotImplemented  # so that sum() works
+
+
+def evaluate_likelihood(likelihood: Likelihood, f: Function, nuisance: Mapping[str, Array]) -> Residuals:
+    """Any likelihood as residuals: one that is no sum of squares has none, and log_norm is all of log L."""
+    residuals = likelihood.residuals(f, **nuisance)
+    return Residuals(jnp.zeros(0), likelihood.log_prob(f, **nuisance)) if residuals is None else residuals
+
+
+def _own(part: Likelihood, nuisance: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in nuisance.items() if name in part.nuisance}
+
+
+class Joint(Likelihood):
+    """Independent data sets that one function must explain. Nuisances of the same name are shared."""
+
+    def __init__(self, *parts: Likelihood) -> None:
+        self.parts: tuple[Likelihood, ...] = tuple(
+            p for part in parts for p in getattr(part, "parts", (part,))
+        )
+        names = self.parts[0].variables
+        for part in self.parts:
+            if part.variables != names:
+                raise ValueError(
+                    f"Joint likelihoods need the same variables, got {names} and {part.variables}."
+                )
+        shared: dict[str, Nuisance] = {}
+        for part in self.parts:
+            for name, spec in part.nuisance.items():
+                shared[name] = shared[name].shared_with(name, spec) if name in shared else spec
+        super().__init__(dict(zip(names, np.concatenate([part.x for part in self.parts]).T)), shared)
+        self.n_data = sum(part.n_data for part in self.parts)
+
+    @property
+    def is_least_squares(self) -> bool:
+        return all(part.is_least_squares for part in self.parts)
+
+    def residuals(self, f: Function, **nuisance: Array) -> Residuals:
+        each = [evaluate_likelihood(part, f, _own(part, nuisance)) for part in self.parts]
+        return Residuals(
+            jnp.concatenate([part.whitened for part in each]),
+            sum(part.log_norm for part in each),
+            {name: value for part in each for name, value in part.profile.items()},
+        )
+
+    def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
+        each: list[Any] = [part.pointwise_log_prob(f, **_own(part, nuisance)) for part in self.parts]
+        return None if any(terms is None for terms in each) else jnp.concatenate(each)
+
+    def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
+        each: list[Any] = [part.chi_squared(f, **_own(part, nuisance)) for part in self.parts]
+        return None if any(term is None for term in each) else sum(each)
+
+    def stand_in(self) -> Likelihood | None:
+        each = [part.stand_in() for part in self.parts]
+        return Joint(*(small or part for small, part in zip(each, self.parts))) if any(each) else None
+
+    def padded(self) -> Likelihood:
+        return Joint(*(part.padded() for part in self.parts))
+
+    def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
+        known = [sketch for part in self.parts if (sketch := part.sketch()) is not None]
+        return (
+            (np.concatenate([x for x, _ in known]), np.concatenate([y for _, y in known])) if known else None
+        )
+
+    def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
+        return Joint(*(part.simulate(f, random, **_own(part, nuisance)) for part in self.parts))
+
+    def panels(self) -> list[Panel]:
+        def own(part: Likelihood, curve: Callable[..., Array]) -> Callable[..., Array]:
+            return lambda f, x, **nuisance: curve(f, x, **_own(part, nuisance))
+
+        return [
+            panel._replace(curve=own(part, panel.curve)) for part in self.parts for panel in part.panels()
+        ]

@@ -1,0 +1,9 @@
+"""The sizes beyond which input is refused. All lie well above real use."""
+
+MAX_ROWS = 10_000_000
+MAX_VARIABLES = 20
+MAX_FUNCTIONS = 30_000_000  # classes in one search
+MAX_FORMULA_CHARACTERS = 10_000
+MAX_FORMULA_NODES = 200
+MAX_FORMULA_PARAMETERS = 32  # each occurrence counts
+MAX_EXPONENT = 1000  # of a power whose exponent is a plain number

@@ -1,0 +1,33 @@
+"""A progress bar on standard error, or nothing."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+
+class Progress(AbstractContextManager["Progress"]):
+    """One bar, which each stage takes over in turn. It is gone once the work is done."""
+
+    def __init__(self, shown: bool = False) -> None:
+        self._bar: Any = None
+        if shown:
+            from rich import progress
+            from rich.console import Console
+
+            columns = (*progress.Progress.get_default_columns()[:3], progress.TimeElapsedColumn())
+            console = Console(stderr=True, force_jupyter=False)
+            self._bar = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+
+    def stage(self, description: str, total: int | None = None) -> Callable[[int], None]:
+        """Starts a stage, and returns the function that advances it."""
+        if self._bar is None:
+            return lambda _: None
+        self._bar.start()
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)
+        task = self._bar.add_task(description, total=total)
+        return lambda amount: self._bar.advance(task, amount)
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()

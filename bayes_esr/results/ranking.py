@@ -1,0 +1,159 @@
+"""A search's table as plain data: a few refined rows, and columns for the many that were only screened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayes_esr.expressions import Alphabet, complexity, to_text
+from bayes_esr.expressions.tokens import PAD, PARAMETER
+from bayes_esr.fitting import Fitter, Rough, curvature
+from bayes_esr.fitting.objective import unit
+from bayes_esr.scoring import Candidate
+from bayes_esr.scoring.duplicates import find_twins
+from bayes_esr.scoring.refining import Refiner
+
+
+def rounded(scores: Any) -> Any:
+    """Scores that agree this closely are a tie, which the simpler function wins."""
+    with np.errstate(over="ignore"):
+        return np.round(scores, 5)
+
+
+class Screened(NamedTuple):
+    """Every class as screening left it, with its estimated costs."""
+
+    alphabet: Alphabet
+    heads: np.ndarray  # ascending
+    codes: np.ndarray
+    fits: Rough
+    neg_log_likelihood: np.ndarray
+    function_cost: np.ndarray
+    parameter_cost: np.ndarray
+    score: np.ndarray
+
+    @classmethod
+    def of(cls, refiner: Refiner) -> "Screened":
+        library, heads, fits = refiner.library, refiner.screening.heads, refiner.screening.fits
+        cost = fits.cost + refiner.offset / (refiner.scorer.criterion.weight or 1)
+        costs = (refiner.function_costs, refiner.parameter_costs, refiner.estimates + refiner.offset)
+        return cls(library.alphabet, heads, library.codes(heads), fits, cost, *costs)
+
+    def candidate(self, index: int) -> Candidate:
+        count = np.count_nonzero(self.codes[index] == PARAMETER)
+        defined = np.isfinite(self.score[index])
+        theta = self.fits.theta[index, :count] * (1 if defined else np.nan)
+        information = self.fits.curvature[index, :count, :count]
+        relative = curvature.covariance(information, curvature.is_definite(information, rounding=1e-7))
+        with np.errstate(all="ignore"):
+            spread = (
+                np.sqrt(np.diagonal(relative)) * unit(theta),
+                relative * unit(theta) * unit(theta)[:, None],
+            )
+        costs = (float(column[index]) for column in self[4:])
+        tree, status = self.alphabet.tree(self.codes[index]), "screened" if defined else "undefined"
+        return Candidate(
+            tree, theta, *spread, *costs, status, {}, "exhaustive", False, int(self.heads[index])
+        )  # type: ignore[call-arg, arg-type]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Attributes:
+    leaders: the refined rows, best first.
+    row_of_class: for each class that was refined, by its head, the leader that stands for it.
+    """
+
+    leaders: tuple[Candidate, ...]
+    row_of_class: dict[int, int]
+    screened: Screened
+
+    def including(self, candidates: Sequence[Candidate], fitter: Fitter) -> "Ranking":
+        """With more refined rows. Rows that are one function become one, and repeated curves are marked."""
+        pool = [*self.leaders, *candidates]
+        order = sorted(range(len(pool)), key=lambda i: _merit(pool[i], fitter))
+        leaders: list[Candidate] = []
+        rows: list[int] = []
+        for index, twin in zip(order, find_twins([pool[i] for i in order], fitter)):
+            if twin and twin.same_family:
+                rows.append(rows[twin.index])
+            else:
+                rows.append(len(leaders))
+                leaders.append(replace(pool[index], status="duplicate") if twin else pool[index])
+        row = dict(zip(order, rows))
+        row_of_class = {head: row[index] for head, index in self.row_of_class.items()}
+        row_of_class |= {each.head: row[index] for index, each in enumerate(pool) if each.head is not None}
+        return Ranking(tuple(leaders), row_of_class, self.screened)
+
+    @cached_property
+    def _unrefined(self) -> np.ndarray:
+        return np.flatnonzero(~np.isin(self.screened.heads, list(self.row_of_class)))
+
+    def _joined(self, refined: Sequence[object], screened: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.array(refined, screened.dtype), screened[self._unrefined]])
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        """For each rank, the index among the leaders followed by the unrefined classes."""
+        scores = self._joined([each.score for each in self.leaders], self.screened.score)
+        return np.argsort(rounded(scores), kind="stable")
+
+    def column(self, name: str) -> np.ndarray:
+        """One of the costs, the score, "complexity" or "status", by rank."""
+        if name == "complexity":
+            sizes = np.count_nonzero(self.screened.codes != PAD, axis=1)
+            return self._joined([complexity(each.tree) for each in self.leaders], sizes)[self._order]
+        if name == "status":
+            screened = np.array(["undefined", "screened"], object)[
+                np.isfinite(self.screened.score).astype(int)
+            ]
+        else:
+            screened = getattr(self.screened, name)
+        return self._joined([getattr(each, name) for each in self.leaders], screened)[self._order]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.column("score")
+
+    @cached_property
+    def _counted(self) -> np.ndarray:
+        distinct = [each.status != "duplicate" for each in self.leaders]
+        return self._joined(distinct, np.ones(len(self.screened.heads), bool))[self._order] & np.isfinite(
+            self.scores
+        )
+
+    @cached_property
+    def log_total(self) -> float:
+        """The log of the sum of exp(-score) over distinct functions."""
+        scores = self.scores[self._counted]
+        return float(np.log(np.exp(scores.min() - scores).sum()) - scores.min())
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        weights = np.exp(np.where(self._counted, self.scores[0] - self.scores, -np.inf))
+        return weights / weights.sum()
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def candidate(self, position: int) -> Candidate:
+        index = self._order[position]
+        if index < len(self.leaders):
+            return self.leaders[index]
+        return self.screened.candidate(self._unrefined[index - len(self.leaders)])
+
+    @cached_property
+    def leader_positions(self) -> np.ndarray:
+        return np.flatnonzero(self._order < len(self.leaders))
+
+    def position_of_class(self, head: int) -> int | None:
+        if head in self.row_of_class:
+            return int(self.leader_positions[self.row_of_class[head]])
+        place = np.flatnonzero(self.screened.heads[self._unrefined] == head)
+        return int(np.argmax(self._order == len(self.leaders) + place[0])) if len(place) else None
+
+
+def _merit(candidate: Candidate, fitter: Fitter) -> tuple[float, int, str]:
+    return float(rounded(candidate.score)), complexity(candidate.tree), to_text(candidate.tree, fitter.domain)

@@ -1,0 +1,61 @@
+"""Function priors: the cost, in nats, of a tree's structure."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from bayes_esr.expressions import Alphabet, Call, Number, Parameter, Tree, nodes
+from bayes_esr.library import Library
+
+
+class FunctionPrior(ABC):
+    """Attributes:
+    name: how results describe it.
+    by_shape: whether a cost depends on more than a tree's size and set of symbols.
+    """
+
+    name: str
+    by_shape = True
+
+    @abstractmethod
+    def tree_cost(self, tree: Tree) -> float:
+        """-log of the tree's prior probability."""
+
+    def within(self, alphabet: Alphabet) -> "FunctionPrior":
+        """The prior of a search that has these variables and operators."""
+        return self
+
+    def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
+        """Roughly the cost of the cheapest member of each class."""
+        return np.array([self.tree_cost(library.alphabet.tree(codes)) for codes in library.codes(heads)])
+
+
+def integer_cost(tree: Tree) -> float:
+    """The sum of log|c| over the tree's integers. A fraction has two, and 0 costs nothing."""
+    numbers = [node.value for node in nodes(tree) if isinstance(node, Number)]
+    return sum(math.log(max(1, abs(number.numerator)) * number.denominator) for number in numbers)
+
+
+class NodeCount(FunctionPrior):
+    """k log n for k nodes and n distinct symbols, plus the integers. Parameters and numbers are one symbol."""
+
+    name, by_shape = "node count", False
+
+    def tree_cost(self, tree: Tree) -> float:
+        symbols = [
+            node.operator.symbol
+            if isinstance(node, Call)
+            else None
+            if isinstance(node, Parameter | Number)
+            else node
+            for node in nodes(tree)
+        ]
+        return len(symbols) * math.log(len(set(symbols))) + integer_cost(tree)
+
+    def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
+        forms = library.forms
+        costs = forms["size"] * np.log(np.bitwise_count(forms["symbols"]), dtype=float)
+        cheapest = costs.copy()
+        np.minimum.at(cheapest, forms["head"][forms["needed"]], costs[forms["needed"]])
+        return cheapest[heads]

@@ -1,0 +1,164 @@
+"""Gives the classes that could lead an exact fit on all the data, and finds the best member of each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_esr.expressions import Call, Operator, Parameter, Tree, complexity, parameter_names, substitute
+from bayes_esr.library import Members
+from bayes_esr.progress import Progress
+from bayes_esr.scoring.optimum import Optimum
+from bayes_esr.scoring.scorer import Candidate, Scorer
+from bayes_esr.scoring.screening import Screening
+
+_MOST_LEADERS, _FEWEST_LEADERS = 1000, 60
+_LEADERS_WORK = 1.5e6  # the number of leaders times the work of one evaluation
+_CHALLENGE_WORK = 1.5e5  # likewise, for those that also race on all the data
+_MOST_REFINED = 4  # times the number of leaders, for the sake of classes that merely might be among them
+_MARGIN = 1.0  # nats by which a class may beat its estimate
+_SPELLINGS_SCORED = 8  # of one form, where the criterion tells them apart
+
+
+class Refiner:
+    def __init__(self, screening: Screening, scorer: Scorer) -> None:
+        self.screening, self.scorer, self.library = screening, scorer, screening.library
+        self.members = Members(self.library, scorer.function_prior.by_shape or scorer.criterion.by_spelling)
+        fits = screening.fits
+        self.function_costs = scorer.function_prior.estimate(self.library, screening.heads)
+        self.parameter_costs = scorer.criterion.estimate(fits, screening.counts)
+        self.estimates = scorer.criterion.weight * fits.cost + self.function_costs + self.parameter_costs
+        self.estimates[np.isnan(self.estimates)] = np.inf
+        self.offset = 0.0  # of the exact scores from the estimates, once `leaders` has measured it
+
+    def leaders(self, progress: Progress) -> list[Candidate]:
+        """Refines classes in the order of their estimates, until the next could not reach the leading ones."""
+        work = self.scorer.fitter.whole.work
+        wanted = int(np.clip(_LEADERS_WORK / work, _FEWEST_LEADERS, _MOST_LEADERS))
+        queue = np.argsort(self.estimates, kind="stable")[: np.isfinite(self.estimates).sum()]
+        advance = progress.stage("Refining the leaders", wanted)
+        done: list[Candidate] = []
+        count = wanted
+        while count > len(done) < len(queue):
+            done += self.refine(queue[len(done) : count])
+            advance(wanted // 2)
+            # A stand-in has an offset and errors. The classes refined last show them for the next in line.
+            scores = np.array([candidate.score for candidate in done])
+            last = np.sort(scores)[min(wanted, len(scores)) - 1]
+            offsets = (scores - self.estimates[queue[: len(done)]])[np.isfinite(scores)][-wanted // 2 :]
+            optimism, typical = np.quantile(offsets, [0.02, 0.5]) if len(offsets) else (0, 0)
+            self.offset = float(typical) * self.scorer.fitter.has_stand_in
+            likely, possible = np.searchsorted(
+                self.estimates[queue], last - np.array([self.offset, optimism - _MARGIN])
+            )
+            count = min(
+                max(likely, min(possible, _MOST_REFINED * wanted)),
+                len(done) + wanted,
+                5 * _MOST_REFINED * wanted,
+            )
+        if self.scorer.fitter.has_stand_in:
+            order = np.argsort([candidate.score for candidate in done], kind="stable")[
+                : int(_CHALLENGE_WORK / work)
+            ]
+            for place, candidate in zip(order, self.refine(queue[order], thorough=True)):
+                done[place] = min(done[place], candidate, key=lambda each: each.score)
+        return done
+
+    def refine(self, index: np.ndarray, thorough: bool = False) -> list[Candidate]:
+        """The best member of each class at `index` of the screening. `thorough` adds races on all the data."""
+        library, scorer, fitter = self.library, self.scorer, self.scorer.fitter
+        heads, fits = self.screening.heads[index], self.screening.fits.take(index)
+        plain = [library.alphabet.tree(codes) for codes in library.codes(heads)]
+        starts = [theta[:count] for theta, count in zip(fits.theta, library.forms["parameters"][heads])]
+        optima = scorer.polish(plain, starts, fitter.whole_nuisance(fits.nuisance))
+        if thorough and optima:
+            optima = scorer.challenge(optima, heats=2 if len(optima) > 1 else 12)
+
+        # A class's other forms hold other parameters, so they are fitted afresh, with the head's as a hint.
+        pairs = [
+            (row, form) for row, head in enumerate(heads.tolist()) for form in self.members.forms(head)[1:]
+        ]
+        pairs = [(row, form) for row, form in pairs if optima[row].is_defined]
+        trees = [
+            library.alphabet.tree(codes)
+            for codes in library.codes(np.array([form for _, form in pairs], int))
+        ]
+        hints = [optima[row].theta for row, _ in pairs]
+        owners = [*enumerate(heads.tolist()), *pairs]
+        optima += scorer.fit(
+            trees, [np.resize(hint, len(parameter_names(tree))) for hint, tree in zip(hints, trees)]
+        )
+
+        rows, respelled = self._respell(owners, optima)
+        scored: list[list[Candidate]] = [[] for _ in heads]
+        for row, candidate in zip(rows, scorer.score(respelled, "exhaustive")):
+            scored[row].append(candidate)
+        return [replace(_best(members), head=int(head)) for members, head in zip(scored, heads)]
+
+    def _respell(
+        self, owners: Sequence[tuple[int, int]], optima: Sequence[Optimum]
+    ) -> tuple[list[int], list[Optimum]]:
+        """Each fitted form in the spellings that could score best, and the row to which each belongs."""
+        scorer, free = self.scorer, self.scorer.fitter.whole.objective.free
+        kept, moved = [], []
+        for (row, form), optimum in zip(owners, optima):
+            spellings = self.members.spellings(form) if optimum.is_defined else []
+            if len(spellings) > 1:
+                spellings.sort(key=lambda tree: round(scorer.function_prior.tree_cost(tree), 9))
+            wrap = bool(spellings) and self._wrapping_may_pay(optimum)
+            found = []
+            for place, tree in enumerate(
+                spellings[: _SPELLINGS_SCORED if wrap or scorer.criterion.by_spelling else 1]
+            ):
+                theta = self.library.probe.transfer(optimum.tree, optimum.theta, tree)
+                if theta is not None and np.isfinite(theta).all():
+                    found += [(tree, theta)] * (place == 0 or scorer.criterion.by_spelling)
+                    found += self._wrapped(tree, theta) if wrap else []
+            moved += [(row, tree, theta, optimum) for tree, theta in found if tree != optimum.tree]
+            kept.append((row, optimum))
+        nuisance = np.array([[optimum.coordinates[name] for name in free] for *_, optimum in moved])
+        polished = scorer.polish([each[1] for each in moved], [each[2] for each in moved], nuisance)
+        # The plainest spelling was chosen for fitting, so on a tie the others come first.
+        return [each[0] for each in (*moved, *kept)], [*polished, *(optimum for _, optimum in kept)]
+
+    def _wrappings(self, value: float) -> list[tuple[Operator, float]]:
+        """The ways to write a parameter as g(b) in which b needs much less relative precision."""
+        ways = []
+        for op in self.library.alphabet.operators:
+            if op.arity == 1 and op.inverses and op.name not in ("inv", "abs"):
+                with np.errstate(all="ignore"):
+                    inner = op.inverses[0](np.float64(value))
+                    slope = (op.apply(inner * (1 + 1e-6)) - op.apply(inner)) / (1e-6 * value)
+                if np.isfinite(slope) and 0 < abs(slope) < 1 / 3:  # a node costs at least log 3
+                    ways.append((op, float(inner)))
+        return ways
+
+    def _wrapping_may_pay(self, optimum: Optimum) -> bool:
+        """The library leaves out subtrees without a variable, but exp(a) can be a cheaper way to send a ~ 1."""
+        if complexity(optimum.tree) >= self.library.max_complexity or self.scorer.criterion.name == "fbf":
+            return False
+        orbit = (
+            sign * value**power for value in optimum.theta if value for sign in (1, -1) for power in (1, -1)
+        )
+        return any(self._wrappings(value) for value in orbit)
+
+    def _wrapped(self, tree: Tree, theta: np.ndarray) -> list[tuple[Tree, np.ndarray]]:
+        """The tree with each choice of its parameters wrapped, within the complexity limit."""
+        found = [(tree, theta)]
+        for index, name in enumerate(parameter_names(tree)):
+            found += [
+                (
+                    substitute(before, {name: Call(op, (Parameter(name),))}),
+                    np.where(np.arange(len(theta)) == index, inner, values),
+                )
+                for op, inner in self._wrappings(theta[index])
+                for before, values in found
+                if complexity(before) < self.library.max_complexity
+            ]
+        return found[1:]
+
+
+def _best(members: Sequence[Candidate]) -> Candidate:
+    """The first of those that tie for the lowest score."""
+    lowest = min(candidate.score for candidate in members)
+    return next(candidate for candidate in members if candidate.score <= lowest + 1e-5)

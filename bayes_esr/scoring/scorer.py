@@ -1,0 +1,201 @@
+"""The one scorer: from trees to scored fits."""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from bayes_esr.expressions import Alphabet, Call, Operator, Tree, nodes, parameter_names
+from bayes_esr.expressions.operators import NEGATE
+from bayes_esr.fitting import fitter_for
+from bayes_esr.likelihoods import Likelihood
+from bayes_esr.scoring.criteria import Criterion, DescriptionLength, FractionalBayesFactor
+from bayes_esr.scoring.laplace import Laplace
+from bayes_esr.scoring.optimum import POLISH_STEPS, Optimum, polish_trees, stacked
+from bayes_esr.scoring.priors import FunctionPrior, NodeCount
+
+CRITERIA = ("mdl", "laplace", "fbf")
+Status = Literal["ok", "singular", "duplicate", "screened", "undefined"]
+_THOROUGH_HEATS, _THOROUGH_STEPS = 6, 3000
+_MOST_CHALLENGED = 20_000  # work of one evaluation, beyond which a race on all the data takes too long
+Origin = Literal["exhaustive", "snapped", "evolved", "typed"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A function with its best parameters and its score. Plain data.
+
+    Attributes:
+        theta: in the order of `parameter_names(tree)`.
+        refined: fitted on all the data with an exact Hessian, rather than only screened.
+        head: its class in the library, if it is the row of one.
+    """
+
+    tree: Tree
+    theta: np.ndarray
+    errors: np.ndarray
+    covariance: np.ndarray
+    neg_log_likelihood: float
+    function_cost: float
+    parameter_cost: float
+    score: float
+    status: Status
+    nuisance: dict[str, float] = field(default_factory=dict)
+    origin: Origin = "typed"
+    refined: bool = True
+    head: int | None = None
+
+
+def make_criterion(name: str, parameter_prior: Any, n_data: int) -> Criterion:
+    if name not in CRITERIA:
+        raise ValueError(f"criterion must be one of {', '.join(CRITERIA)}, got {name!r}.")
+    laplace = Laplace(parameter_prior)  # checks the prior, which the samplers use under any criterion
+    return {"mdl": DescriptionLength(), "laplace": laplace, "fbf": FractionalBayesFactor(n_data)}[name]
+
+
+class Scorer:
+    """Fits and scores trees under one likelihood, criterion and pair of priors.
+
+    `operators` are those that the trees may hold, beside `core` and integer powers. In a search they also
+    set the function prior's symbols.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        operators: tuple[Operator, ...],
+        criterion: str = "mdl",
+        function_prior: FunctionPrior | None = None,
+        parameter_prior: Any = None,
+        seed: int = 0,
+        in_search: bool = True,
+    ) -> None:
+        if function_prior is not None and not isinstance(function_prior, FunctionPrior):
+            raise ValueError(
+                f"function_prior must be None, for the node count, or Katz(...), got {function_prior!r}."
+            )
+        self.fitter = fitter_for(likelihood, operators)
+        self.likelihood, self.operators, self.parameter_prior, self.seed = (
+            likelihood,
+            operators,
+            parameter_prior,
+            seed,
+        )
+        self.criterion = make_criterion(criterion, parameter_prior, likelihood.n_data)
+        self.given_prior = function_prior or NodeCount()
+        self.function_prior = self.given_prior.within(
+            Alphabet(likelihood.variables, operators if in_search else ())
+        )
+
+    def including(self, trees: Sequence[Tree]) -> "Scorer":
+        """The same scorer, able to fit these trees whatever their operators."""
+        scorer = copy(self)
+        used = [node.operator for tree in trees for node in nodes(tree) if isinstance(node, Call)]
+        if any(op not in self.fitter.alphabet.operators and op is not NEGATE for op in used):
+            scorer.fitter = fitter_for(self.likelihood, [*self.fitter.alphabet.operators, *used])
+        return scorer
+
+    def fit(
+        self,
+        trees: Sequence[Tree],
+        starts: Sequence[np.ndarray | None] | None = None,
+        heats: int = 2,
+        steps: int = POLISH_STEPS,
+        stream: int = 0,
+    ) -> list[Optimum]:
+        """The best fit of each tree on all the data: races from fresh starts, then a polish.
+
+        `starts`, where given, race too. With no `heats` they are only polished. Another `stream` has
+        other random starts.
+        """
+        if not trees:
+            return []
+        fitter, counts = self.fitter, [len(parameter_names(tree)) for tree in trees]
+        given = [
+            np.full(count, np.nan) if start is None else start
+            for start, count in zip(starts or [None] * len(trees), counts)
+        ]
+        source, theta = fitter.source(trees), stacked(given, 1)
+        nuisance = np.tile(fitter.heat(whole=True).nuisance, (len(trees), 1))
+        if heats:
+            fits = fitter.race(source, (self.seed, 1, stream), heats, theta)
+            theta, nuisance = fits.theta, fitter.whole_nuisance(fits.nuisance)
+        return self.polish(trees, [row[:count] for row, count in zip(theta, counts)], nuisance, steps)
+
+    def polish(
+        self,
+        trees: Sequence[Tree],
+        starts: Sequence[np.ndarray],
+        nuisance: np.ndarray,
+        steps: int = POLISH_STEPS,
+    ) -> list[Optimum]:
+        return polish_trees(self.fitter, trees, starts, nuisance, steps)
+
+    def challenge(self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS) -> list[Optimum]:
+        """Races on all the data, which has optima that a stand-in smooths away. Each fit stays or improves."""
+        fitter, trees = self.fitter, [each.tree for each in optima]
+        if fitter.whole.work > _MOST_CHALLENGED:
+            return list(optima)
+        source = fitter.source(trees)
+        theta = stacked([each.theta if each.is_defined else each.theta * np.nan for each in optima], 1)
+        for number in range(heats):
+            fits = fitter.whole.race(source, fitter.heat(self.seed, 2, number, whole=True), theta)
+            theta = fits.incumbents()
+        starts = [row[: each.count] for row, each in zip(fits.theta, optima)]
+        found = self.polish(trees, starts, fits.nuisance, steps)
+        return [
+            new if new.is_defined and not new.fit.cost >= old.fit.cost - 1e-6 else old
+            for new, old in zip(found, optima)
+        ]
+
+    def exact(self, candidate: Candidate) -> Candidate:
+        """The candidate itself if it was refined, and otherwise its function polished on all the data."""
+        if candidate.refined:
+            return candidate
+        return self.score(self.fit([candidate.tree], [candidate.theta], heats=0), candidate.origin)[0]
+
+    def fit_thoroughly(self, tree: Tree, start: np.ndarray | None = None) -> Candidate:
+        """One function, with a budget that a search could not give to each. A `start` is only polished."""
+        if start is not None:
+            return self.score(self.fit([tree], [start], heats=0, steps=_THOROUGH_STEPS))[0]
+        heats, count = _THOROUGH_HEATS, len(parameter_names(tree))
+        # Separate races, since one winner that drifts off to infinity would lead every later heat astray.
+        optima = [
+            self.fit([tree], heats=heats, steps=_THOROUGH_STEPS, stream=run)[0]
+            for run in range(max(1, 2 * count))
+        ]
+        best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
+        if self.fitter.has_stand_in:
+            best = self.challenge([best], heats, _THOROUGH_STEPS)[0]
+        return self.score([best])[0]
+
+    def score(self, optima: Sequence[Optimum], origin: Origin = "typed") -> list[Candidate]:
+        """Of a fit's mirror images, the one with the most positive parameters is shown."""
+        shown = [
+            each.mirrored(each.mirrors[np.argmax((each.mirrors * each.theta > 0).sum(axis=1))])
+            if (each.theta < 0).any()
+            else each
+            for each in optima
+        ]
+        costs = iter(self.criterion.costs([each for each in shown if each.is_defined], self.fitter))
+        return [
+            self._candidate(*(next(costs) if each.is_defined else (math.nan, each)), origin) for each in shown
+        ]
+
+    def _candidate(self, parameter_cost: float, optimum: Optimum, origin: Origin) -> Candidate:
+        tree, theta, function_cost = optimum.tree, optimum.theta, self.function_prior.tree_cost(optimum.tree)
+        if not optimum.is_defined:
+            unknown = theta * np.nan
+            costs = (math.inf, function_cost, math.nan, math.inf)
+            return Candidate(
+                tree, unknown, unknown, np.outer(unknown, unknown), *costs, "undefined", origin=origin
+            )
+        score = self.criterion.weight * optimum.fit.cost + function_cost + parameter_cost
+        costs = (optimum.fit.cost, function_cost, parameter_cost, score)
+        status: Status = "ok" if optimum.is_regular else "singular"
+        return Candidate(
+            tree, theta, optimum.errors, optimum.covariance, *costs, status, optimum.nuisance, origin
+        )

@@ -1,0 +1,1 @@
+"""Equation corpora for the Katz function prior."""
