@@ -92,9 +92,9 @@ def fit(
     check_whole_numbers(seed=(seed, 0))
     own = resolve_operators(["core", *operators])
     tree = parse(formula, likelihood.variables, own, constants)
-    scorer = Scorer(
-        likelihood, own, criterion, function_prior, parameter_prior, seed, in_search=False
-    ).including([tree])
+    scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, seed, in_search=False).including(
+        [tree]
+    )
     best = scorer.fit_thoroughly(tree, None if start is None else _start_vector(start, parameter_names(tree)))
     if snap:
         best = min([best, *snap_constants([best], scorer)], key=lambda each: each.score)
@@ -120,9 +120,7 @@ def check_whole_numbers(**values: tuple[Any, int]) -> None:
 def check_size(operators: tuple[Operator, ...], domain: Domain, max_complexity: int) -> float:
     """About how many functions a search holds. One that could not finish is refused."""
     if max_complexity > 100:
-        raise ValueError(
-            f"max_complexity={max_complexity} is far beyond any exhaustive search. Try 10, then evolve."
-        )
+        raise ValueError(f"max_complexity={max_complexity} is far beyond any exhaustive search. Try 10, then evolve.")
     count = count_classes(operators, domain, max_complexity)
     if count > limits.MAX_FUNCTIONS:
         trees = count_trees(operators, len(domain.names), max_complexity)

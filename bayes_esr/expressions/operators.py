@@ -45,9 +45,7 @@ class Operator:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A built-in travels by name, so that it is the same object in a worker.
-        return (
-            (_built_in, (self.name,)) if BUILT_IN.get(self.name) is self else super().__reduce_ex__(protocol)
-        )
+        return (_built_in, (self.name,)) if BUILT_IN.get(self.name) is self else super().__reduce_ex__(protocol)
 
 
 def _built_in(name: str) -> Operator:
@@ -79,18 +77,14 @@ _POWER_INVERSES = (lambda t, v: power(_positive(t), 1 / v), lambda t, u: log_abs
 
 ADD = _exact("+", arithmetic.add, arithmetic.sub, arithmetic.sub, positive="inherited", commutative=True)
 SUBTRACT = _exact("-", arithmetic.sub, arithmetic.add, lambda t, u: u - t)
-MULTIPLY = _exact(
-    "*", arithmetic.mul, arithmetic.truediv, arithmetic.truediv, positive="inherited", commutative=True
-)
+MULTIPLY = _exact("*", arithmetic.mul, arithmetic.truediv, arithmetic.truediv, positive="inherited", commutative=True)
 DIVIDE = _exact("/", arithmetic.truediv, arithmetic.mul, lambda t, u: u / t, positive="inherited")
 POWER = Operator("pow", 2, power, arithmetic.pow, _POWER_INVERSES, absolute=True, positive="always")
 INVERSE = _exact("inv", lambda u: 1 / u, lambda t: 1 / t, positive="inherited")
 
 # These two come only from typed formulas: `-u`, and `u**n` for a whole number n, which keeps the sign of u.
 NEGATE = _exact("unary -", arithmetic.neg, arithmetic.neg, symbol="-")
-INTEGER_POWER = Operator(
-    "**", 2, _array("power"), arithmetic.pow, _POWER_INVERSES, positive="inherited", symbol="pow"
-)
+INTEGER_POWER = Operator("**", 2, _array("power"), arithmetic.pow, _POWER_INVERSES, positive="inherited", symbol="pow")
 
 OPERATORS = {
     op.name: op
@@ -108,9 +102,7 @@ OPERATORS = {
         _exact("cube", lambda u: u**3, _array("cbrt"), positive="inherited"),
         _unary("exp", _array("exp"), _sympy("exp"), lambda t: log_abs(_positive(t)), positive="always"),
         _unary("log", log_abs, _sympy("log"), _array("exp"), absolute=True),
-        _unary(
-            "log10", lambda u: log_abs(u) / math.log(10), _sympy("log", 10), lambda t: 10**t, absolute=True
-        ),
+        _unary("log10", lambda u: log_abs(u) / math.log(10), _sympy("log", 10), lambda t: 10**t, absolute=True),
         _unary("sin", _array("sin"), _sympy("sin"), _array("arcsin")),
         _unary("cos", _array("cos"), _sympy("cos"), _array("arccos")),
         _unary("tanh", _array("tanh"), _sympy("tanh"), _array("arctanh"), positive="inherited"),

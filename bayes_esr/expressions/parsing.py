@@ -55,9 +55,7 @@ def parse(
     if not isinstance(formula, str):
         raise ValueError(f"A formula must be text, such as 'a0 + a1*x', got {type(formula).__name__}.")
     if len(formula) > limits.MAX_FORMULA_CHARACTERS:
-        raise ValueError(
-            f"A formula may have {limits.MAX_FORMULA_CHARACTERS} characters, got {len(formula)}."
-        )
+        raise ValueError(f"A formula may have {limits.MAX_FORMULA_CHARACTERS} characters, got {len(formula)}.")
     known = OPERATORS | {op.name: op for op in operators}
     tree = _Reader(formula, variables, known, CONSTANTS | dict(constants or {})).read()
     _check(tree, variables)
@@ -121,9 +119,7 @@ class _Reader:
                 inner = self._tree(operand, depth + 1)
                 return Number(-inner.value) if isinstance(inner, Number) else Call(NEGATE, (inner,))
             case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _INFIX:
-                return self._infix(
-                    node, _INFIX[type(sign)], self._tree(left, depth + 1), self._tree(right, depth + 1)
-                )
+                return self._infix(node, _INFIX[type(sign)], self._tree(left, depth + 1), self._tree(right, depth + 1))
             case ast.Call(func=ast.Name(id=placeholder), args=args, keywords=[]):
                 return self._call(self.names[placeholder], [self._tree(arg, depth + 1) for arg in args])
         raise self._error("it may hold only names, numbers, + - * / ** and calls such as exp(x)")

@@ -21,9 +21,7 @@ def _text(tree: Tree, domain: Domain) -> tuple[str, int]:
         text = _number(tree.value)
         return text, _SIGN if text.startswith("-") else _ATOM
     if not isinstance(tree, Call):
-        return tree.name if re.fullmatch(
-            r"[^\W\d]\w*", tree.name
-        ) else f"`{tree.name.replace('`', '``')}`", _ATOM
+        return tree.name if re.fullmatch(r"[^\W\d]\w*", tree.name) else f"`{tree.name.replace('`', '``')}`", _ATOM
 
     op, args = tree.operator, [_text(arg, domain) for arg in tree.args]
     first = tree.args[0]

@@ -20,9 +20,7 @@ def to_sympy(tree: Tree, domain: Domain, values: Mapping[str, float] | None = No
     if isinstance(tree, Number):
         return sympy.Rational(tree.value.numerator, tree.value.denominator)
     if isinstance(tree, Constant):
-        return _CONSTANTS.get(
-            tree.name, sympy.Symbol(tree.name) if values is None else sympy.Float(tree.value, 17)
-        )
+        return _CONSTANTS.get(tree.name, sympy.Symbol(tree.name) if values is None else sympy.Float(tree.value, 17))
     if isinstance(tree, Parameter) and values and tree.name in values:
         return sympy.Float(values[tree.name], 17)
     if not isinstance(tree, Call):

@@ -94,9 +94,7 @@ def map_leaves(tree: Tree, change: Callable[[Leaf], Tree]) -> Tree:
 
 def substitute(tree: Tree, replacements: Mapping[str, Tree]) -> Tree:
     """The tree with the named parameters replaced by subtrees."""
-    return map_leaves(
-        tree, lambda leaf: replacements.get(leaf.name, leaf) if type(leaf) is Parameter else leaf
-    )
+    return map_leaves(tree, lambda leaf: replacements.get(leaf.name, leaf) if type(leaf) is Parameter else leaf)
 
 
 def number_parameters(tree: Tree) -> Tree:

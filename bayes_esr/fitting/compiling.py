@@ -10,9 +10,7 @@ import jax
 
 from bayes_esr.cache import cache_folder
 
-_TRACING = (
-    threading.Lock()
-)  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
+_TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
 
 
 @cache

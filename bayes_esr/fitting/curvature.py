@@ -22,9 +22,7 @@ def is_definite(curvature: np.ndarray, rounding: float) -> np.ndarray:
 
 def has_full_rank(curvature: np.ndarray) -> bool:
     """Whether no direction that has curvature is a combination of the others."""
-    return bool(
-        np.abs(np.linalg.eigvalsh(correlation(curvature)[0])).min(initial=1) > _ROUNDING * len(curvature)
-    )
+    return bool(np.abs(np.linalg.eigvalsh(correlation(curvature)[0])).min(initial=1) > _ROUNDING * len(curvature))
 
 
 def marginalise(hessian: np.ndarray, count: int) -> np.ndarray:

@@ -135,9 +135,7 @@ class Engine:
                 key = (self.alphabet.operators, len(self.alphabet.variables), roomy, size, in_lockstep())
                 kernel = partial(kernels.starts_kernel, self.alphabet, shape.temporaries)
                 table = tables[width, shape.rows // Shape(0).rows]
-                theta = _STARTS.call(
-                    key, kernel, count, table, programs, _widened(incumbents[filled], roomy.slots, 1)
-                )
+                theta = _STARTS.call(key, kernel, count, table, programs, _widened(incumbents[filled], roomy.slots, 1))
                 starts = np.concatenate([theta[..., :width], starts], axis=2)
             kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
             finish = self._kernels.call(
@@ -184,17 +182,13 @@ class Engine:
         def run(shape: Shape, index: np.ndarray, size: int) -> None:
             filled, width = np.resize(index, size), shape.slots
             start = np.concatenate([_widened(theta[filled], width, 1), nuisance[filled]], axis=1)
-            prior_widths = (
-                np.full((size, width), np.inf) if widths is None else _widened(widths[filled], width, np.inf)
-            )
+            prior_widths = np.full((size, width), np.inf) if widths is None else _widened(widths[filled], width, np.inf)
             kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape), penalty)
             programs = assemble(source.take(filled), self.alphabet, shape)
             args = (np.int32(len(index)), np.int32(steps), programs, start, prior_widths)
             batch = self._kernels.call(("polish", shape, penalty), kernel, *args)
             for row, (i, count) in enumerate(zip(index, counts[index])):
-                every, free = (
-                    np.r_[:count, width : len(part[row])] for part in (batch.hessian, batch.steering)
-                )
+                every, free = (np.r_[:count, width : len(part[row])] for part in (batch.hessian, batch.steering))
                 results[i] = Polished(
                     batch.position[row, every],
                     float(batch.cost[row]),
@@ -224,9 +218,7 @@ class Engine:
             index = np.flatnonzero((widths == width) & (rooms == room))
             lanes, steps = lanes_and_steps(width)
             if in_lockstep():
-                size = step = int(
-                    np.clip(2 ** int(np.log2(_LOCKSTEP_VALUES / (max(lanes, 8) * self.work))), 1, 4096)
-                )
+                size = step = int(np.clip(2 ** int(np.log2(_LOCKSTEP_VALUES / (max(lanes, 8) * self.work))), 1, 4096))
             else:
                 size = _CPU_BATCH
                 step = int(

@@ -46,9 +46,7 @@ class Fitter:
         """A few of the likelihood's points, spread along the first variable."""
         x = self.likelihood.x
         return x[
-            np.argsort(x[:, 0], kind="stable")[
-                np.linspace(0, len(x) - 1, min(len(x), _SKETCHED)).round().astype(int)
-            ]
+            np.argsort(x[:, 0], kind="stable")[np.linspace(0, len(x) - 1, min(len(x), _SKETCHED)).round().astype(int)]
         ]
 
     def source(self, trees: Sequence[Tree]) -> Source:
@@ -67,9 +65,7 @@ class Fitter:
                 starts[:, column] = rough[:, self.rough.objective.free.index(name)]
         return starts.clip(*self.whole.objective.bounds)
 
-    def race(
-        self, source: Source, seed: tuple[int, ...], heats: int, incumbents: np.ndarray | None = None
-    ) -> Rough:
+    def race(self, source: Source, seed: tuple[int, ...], heats: int, incumbents: np.ndarray | None = None) -> Rough:
         """Several heats on the rough engine, each from the winners of the last."""
         fits = self.rough.race(source, self.heat(*seed, 0), incumbents)
         for number in range(1, heats):
@@ -99,8 +95,7 @@ class Fitter:
             if decades:
                 guess = (
                     points,
-                    10 ** random.uniform(-decades, decades, len(points))
-                    * random.choice([1, 1, -1], len(points)),
+                    10 ** random.uniform(-decades, decades, len(points)) * random.choice([1, 1, -1], len(points)),
                 )
             heat = Heat((number,), sketch or guess, nuisance, length=3)
             incumbents = fits.incumbents()

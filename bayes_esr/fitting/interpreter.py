@@ -92,9 +92,7 @@ class Interpreter:
         terms.defjvp(rule, symbolic_zeros=True)
         return terms
 
-    def _coefficients(
-        self, varied: tuple[int, ...], program: Programs, leaves: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
+    def _coefficients(self, varied: tuple[int, ...], program: Programs, leaves: tuple[Array, ...]) -> tuple[Array, ...]:
         variables, shape = len(self.alphabet.variables), leaves[0].shape
         stacked = jnp.stack(leaves).reshape(len(leaves), -1)
 
@@ -114,9 +112,7 @@ class Interpreter:
             value, slopes = run(stacked)
             terms = list(slopes)
         # A slope that is not finite where the value is, as that of sqrt(a*x) at x = 0, is 0 times infinity.
-        return value.reshape(shape), *(
-            jnp.where(jnp.isfinite(term), term, 0).reshape(shape) for term in terms
-        )
+        return value.reshape(shape), *(jnp.where(jnp.isfinite(term), term, 0).reshape(shape) for term in terms)
 
     def _run(self, program: Programs, leaves: Array) -> tuple[Array, Array]:
         """The value, shape (points,), and its derivative by each slot, shape (slots, points)."""
@@ -128,9 +124,7 @@ class Interpreter:
             value, left, right = lax.switch(
                 row[OPERATION], self._branches, registers, row, read(program.numbers, index)
             )
-            factor = jnp.where(
-                (slot < row[FIRST]) | (slot >= row[END]), 1, jnp.where(slot < row[MIDDLE], left, right)
-            )
+            factor = jnp.where((slot < row[FIRST]) | (slot >= row[END]), 1, jnp.where(slot < row[MIDDLE], left, right))
             return write(registers, value, row[TARGET]), slopes * factor
 
         registers = jnp.concatenate([jnp.zeros((self.temporaries, leaves.shape[1])), leaves])

@@ -27,9 +27,7 @@ class Polished(NamedTuple):
     position: Any  # the parameters, then the coordinates of all the nuisances
     cost: Any  # -log L
     hessian: Any  # its exact Hessian
-    steering: (
-        Any  # the Gauss-Newton matrix, without the profiled nuisances; singular if a parameter is redundant
-    )
+    steering: Any  # the Gauss-Newton matrix, without the profiled nuisances; singular if a parameter is redundant
     penalty: Any  # -log of the parameters' prior, if one was given
     penalty_curvature: Any  # by parameter
 
@@ -123,23 +121,17 @@ def polish_kernel(
             theta, width = position[:slots], jnp.where(has_prior, widths, 1)
 
             def slope(theta_: Array) -> tuple[Array, Array]:
-                return jax.jvp(
-                    lambda t: jnp.log(width) - penalty.log_prob(t / width), (theta_,), (unit(theta),)
-                )
+                return jax.jvp(lambda t: jnp.log(width) - penalty.log_prob(t / width), (theta_,), (unit(theta),))
 
             (cost, gradient), (_, curvature) = jax.jvp(slope, (theta,), (unit(theta),))
-            cost, gradient, curvature = (
-                jnp.where(has_prior, part, 0) for part in (cost, gradient, curvature)
-            )
+            cost, gradient, curvature = (jnp.where(has_prior, part, 0) for part in (cost, gradient, curvature))
             return jnp.sum(cost), gradient, curvature
 
         def evaluate(position: Array) -> Local:
             local = objective.steering(partial(interpreter.function, program), position)
             cost, *by_parameter = penalise(position)
             gradient, curvature = (jnp.pad(part, (0, len(position) - slots)) for part in by_parameter)
-            return Local(
-                local.cost + cost, local.gradient + gradient, local.curvature + jnp.diag(jnp.abs(curvature))
-            )
+            return Local(local.cost + cost, local.gradient + gradient, local.curvature + jnp.diag(jnp.abs(curvature)))
 
         low = jnp.where(has_prior, jnp.maximum(penalty.low * widths, -_LARGEST), -_LARGEST)
         high = jnp.where(has_prior, jnp.minimum(penalty.high * widths, _LARGEST), _LARGEST)

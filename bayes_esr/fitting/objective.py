@@ -49,9 +49,7 @@ class Objective:
         values = self.values(names, coordinates)
         return -sum(prior.log_prob(values[name]) for name, prior in priors.items() if prior is not None)
 
-    def _expand(
-        self, family: Family, position: Array, names: tuple[str, ...]
-    ) -> Callable[[Array], Residuals]:
+    def _expand(self, family: Family, position: Array, names: tuple[str, ...]) -> Callable[[Array], Residuals]:
         count = len(position) - len(names)
         theta, coordinates = position[:count], position[count:]
 
@@ -92,9 +90,7 @@ class Objective:
         known = dict(zip(self.free, position[count:]))
         if len(known) < len(specs):
             profile = self._expand(family, position, self.free)(jnp.zeros_like(position)).profile
-            known = {
-                name: jnp.log(v) if specs[name].logarithmic else v for name, v in profile.items()
-            } | known
+            known = {name: jnp.log(v) if specs[name].logarithmic else v for name, v in profile.items()} | known
         whole = jnp.concatenate([position[:count], jnp.array([known[name] for name in specs], float)])
         residuals = self._expand(family, whole, tuple(specs))
         return whole, _second_order(lambda step: -residuals(step).log_prob, jnp.zeros_like(whole))
@@ -117,6 +113,6 @@ def _products(columns: list[Array]) -> Array:
         lambda ours, theirs: [lax.add(a, b) for a, b in zip(ours, theirs)],
         (0,),
     )
-    return jnp.stack(
-        [sums[pairs.index((max(i, j), min(i, j)))] for i in range(size) for j in range(size)]
-    ).reshape(size, size)
+    return jnp.stack([sums[pairs.index((max(i, j), min(i, j)))] for i in range(size) for j in range(size)]).reshape(
+        size, size
+    )

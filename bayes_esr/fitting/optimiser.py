@@ -70,9 +70,7 @@ def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
         behind = cost - local.cost
         level = behind < 0.02
         done = running & (converged | ~(behind <= _PATIENCE * field.pace + course.tolerance))
-        agreeing = jnp.where(local.cost < finish.local.cost - 0.02, 0, finish.agreeing) + jnp.sum(
-            done & level
-        )
+        agreeing = jnp.where(local.cost < finish.local.cost - 0.02, 0, finish.agreeing) + jnp.sum(done & level)
         tickets = finish.starts + jnp.sum(jnp.tril(jnp.broadcast_to(done, (lanes, lanes)), -1), axis=1)
         fresh = done & (tickets < len(starts))
         entrants = jax.vmap(enter)(starts[jnp.minimum(tickets, len(starts) - 1)], tickets)
@@ -86,9 +84,7 @@ def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
 
     def unfinished(state: tuple[Array, Lane, Array, Finish]) -> Array:
         step, _, running, finish = state
-        settled = finish.agreeing >= jnp.maximum(
-            lanes * 0.5, finish.starts * 0.4
-        )  # the optimum is easy to find
+        settled = finish.agreeing >= jnp.maximum(lanes * 0.5, finish.starts * 0.4)  # the optimum is easy to find
         return (step < steps) & running.any() & ~settled
 
     field = jax.vmap(enter)(starts[:lanes], jnp.arange(lanes))
@@ -129,11 +125,7 @@ def _step(course: Course, lane: Lane) -> tuple[Lane, Array]:
     moved = jnp.where(logarithmic, stretched, theta + unit(theta) * move[:count])
     trial = jnp.clip(jnp.concatenate([moved, origin[count:] + move[count:]]), low, high)
     # Heavy damping makes every promise small, so it takes a small one without much damping to finish.
-    stalled = (
-        ~correcting
-        & ~(promise > course.tolerance * jnp.minimum(1, 1e-3 / damping))
-        & ~(gain > course.tolerance)
-    )
+    stalled = ~correcting & ~(promise > course.tolerance * jnp.minimum(1, 1e-3 / damping)) & ~(gain > course.tolerance)
     converged = stalled | (damping > _MOST_DAMPING) | ~jnp.isfinite(local.cost)
     return Lane(position, local, trial, damping, pace, correcting, gait), converged
 

@@ -55,9 +55,7 @@ class Source(NamedTuple):
 def to_source(trees: Sequence[Tree], alphabet: Alphabet) -> Source:
     """Subtrees without a variable or a parameter become single numbers."""
 
-    def emit(
-        tree: Tree, names: tuple[str, ...], out: list[tuple[int, float, int]]
-    ) -> list[tuple[int, float, int]]:
+    def emit(tree: Tree, names: tuple[str, ...], out: list[tuple[int, float, int]]) -> list[tuple[int, float, int]]:
         if isinstance(tree, Parameter):
             out.append((PARAMETER, 0, names.index(tree.name)))
         elif isinstance(tree, Variable):

@@ -53,9 +53,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
     random = np.random.default_rng([*seed, slots])
     shape = (slots, POOL)
     chosen = random.permutation(
-        np.argsort(sketch[0][:, 0], kind="stable")[
-            np.linspace(0, len(sketch[1]) - 1, POOL).round().astype(int)
-        ]
+        np.argsort(sketch[0][:, 0], kind="stable")[np.linspace(0, len(sketch[1]) - 1, POOL).round().astype(int)]
     )
     points, targets = sketch[0][chosen].T, sketch[1][chosen]
     variable = random.integers(len(points), size=shape)
@@ -99,9 +97,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
             ),
         ]
     # Given an incumbent, some starts keep part of it, perhaps with another sign, and some lie close around it.
-    inherits = (
-        (np.arange(POOL) % 4 == 1) * (random.random(shape) < 0.6) * random.choice([1.0, 1.0, -1.0], shape)
-    )
+    inherits = (np.arange(POOL) % 4 == 1) * (random.random(shape) < 0.6) * random.choice([1.0, 1.0, -1.0], shape)
     inherits[:, 2::8] = 1 + near_one(0.7)[:, 2::8] / 10
     return Draws(
         points,
@@ -117,9 +113,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
     )
 
 
-def make_starts(
-    alphabet: Alphabet, temporaries: int, draws: Draws, program: Programs, incumbent: Array
-) -> Array:
+def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Programs, incumbent: Array) -> Array:
     """Shape (POOL, slots). The first is the incumbent, the best fit so far, unless that is NaN."""
     sweeps = _Sweeps(alphabet, temporaries, draws, program)
     inherited = incumbent[program.owner, None] * draws.inherits
@@ -168,17 +162,13 @@ class _Sweeps:
         registers, seen = lax.fori_loop(0, self.program.length, execute, (registers, seen))
         return registers[self.first_slot :], seen
 
-    def _rise(
-        self, op: Operator | None, row: Array, settled: Array, number: Array, *args: Array
-    ) -> tuple[Array, ...]:
+    def _rise(self, op: Operator | None, row: Array, settled: Array, number: Array, *args: Array) -> tuple[Array, ...]:
         if op is None:
             return jnp.full_like(args[0], number), *args
         values = list(args)
         for side, role in enumerate(_ROLES.get(op.name, ())):
             slot, other = row[(LEFT, RIGHT)[side]] - self.first_slot, values[1 - side]
-            level, use = (
-                read(table, role * len(settled) + slot) for table in (self.draws.values, self.draws.uses)
-            )
+            level, use = (read(table, role * len(settled) + slot) for table in (self.draws.values, self.draws.uses))
             drawn = jnp.where(
                 use == _AS_IS,
                 level,
@@ -206,9 +196,7 @@ class _Sweeps:
             )
             return write(write(wanted, right, row[RIGHT]), left, row[LEFT])
 
-        wanted = (
-            jnp.full((self.first_slot + len(self.program.owner), POOL), jnp.nan).at[0].set(self.draws.targets)
-        )
+        wanted = jnp.full((self.first_slot + len(self.program.owner), POOL), jnp.nan).at[0].set(self.draws.targets)
         return lax.fori_loop(0, self.program.length, execute, wanted)[self.first_slot :]
 
 

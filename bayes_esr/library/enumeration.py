@@ -99,9 +99,7 @@ class _Builder:
         alphabet, forms = self.library.alphabet, self.library.forms
         from_tame = np.all([forms["tame"][i] for i in ids], axis=0)
         from_constants = np.all([forms["constant"][i] for i in ids], axis=0)
-        from_zero = np.any(
-            [~arg[:, 0].any(axis=1) & forms["constant"][i] for i, arg in zip(ids, args)], axis=0
-        )
+        from_zero = np.any([~arg[:, 0].any(axis=1) & forms["constant"][i] for i, arg in zip(ids, args)], axis=0)
         for op in alphabet.operators:
             if op.arity != len(ids):
                 continue

@@ -91,9 +91,7 @@ class Probe:
             aim = np.broadcast_to(wanted, self.parameter.shape[1:])[points]
             got = np.broadcast_to(got, (len(order), len(aim)))
             with np.errstate(all="ignore"):
-                differs = (
-                    (np.abs(got - aim) > 1e-7 * np.abs(aim)) & (np.abs(aim) < 1e30) & (np.abs(aim) > 1e-30)
-                )
+                differs = (np.abs(got - aim) > 1e-7 * np.abs(aim)) & (np.abs(aim) < 1e30) & (np.abs(aim) > 1e-30)
             order, flips = order[~differs.any(axis=1)], flips[~differs.any(axis=1)]
         return _orbit(theta)[flips[0], order[0]] if len(order) else None
 

@@ -86,9 +86,7 @@ def _instances(library: Library) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         # The longer side may be beyond the limit as written and yet exist under a shorter spelling.
         room = library.max_complexity - complexity(left) + len(leaves) + 2 * (len(leaves) - len(set(leaves)))
         for bindings in _bindings(forms["size"], {name: allowed[name] for name in leaves}, room):
-            ours, theirs = np.broadcast_arrays(
-                library.derive(left, bindings), library.derive(right, bindings)
-            )
+            ours, theirs = np.broadcast_arrays(library.derive(left, bindings), library.derive(right, bindings))
             both = (ours != ABSENT) & (theirs != ABSENT)
             yield ours[both], theirs[both]
 
@@ -130,7 +128,5 @@ def _join(forms: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool
     best[group[order]] = order  # the last write wins
     forms["head"] = best[group]
     fewest = forms["parameters"][forms["head"]]
-    forms["needed"] &= (forms["parameters"] <= fewest) & ~(
-        forms["constant"] & (forms["head"] != np.arange(len(forms)))
-    )
+    forms["needed"] &= (forms["parameters"] <= fewest) & ~(forms["constant"] & (forms["head"] != np.arange(len(forms))))
     return True

@@ -46,9 +46,7 @@ def load_library(operators: tuple[Operator, ...], max_complexity: int, domain: D
     path = _path(operators, max_complexity, domain)
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
         saved = np.load(file)
-        return Library(
-            Alphabet(domain.names, operators), domain, max_complexity, *(saved[n] for n in _ARRAYS)
-        )
+        return Library(Alphabet(domain.names, operators), domain, max_complexity, *(saved[n] for n in _ARRAYS))
     library = next(islice(enumerate_levels(operators, domain), max_complexity - 1, None))
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +67,4 @@ def describe_operator(op: Operator) -> str:
 def _path(operators: tuple[Operator, ...], max_complexity: int, domain: Domain) -> Path:
     signs = [(name in domain.signed, name in domain.with_zero) for name in domain.names]
     recipe = (source_digest("expressions", "library"), [describe_operator(op) for op in operators], signs)
-    return (
-        cache_folder("libraries")
-        / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}-{max_complexity}.npz"
-    )
+    return cache_folder("libraries") / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}-{max_complexity}.npz"

@@ -12,9 +12,7 @@ from bayes_esr.expressions.operators import is_reserved
 def as_floats(name: str, values: Any) -> np.ndarray:
     """A finite float64 copy of an array of any shape."""
     if np.ma.is_masked(values):
-        raise ValueError(
-            f"{name} is masked in {_place(np.ma.getmaskarray(values))}. Remove or fill that row."
-        )
+        raise ValueError(f"{name} is masked in {_place(np.ma.getmaskarray(values))}. Remove or fill that row.")
     try:
         kind = np.asarray(values).dtype.kind
         array = np.array(values, float) if kind not in "cmM" else None
@@ -60,16 +58,12 @@ def as_covariance(values: Any, rows: int) -> np.ndarray:
     if cov.shape != (rows, rows):
         raise ValueError(f"cov must be ({rows}, {rows}), got {cov.shape}. For error bars use sigma=.")
     if (np.diag(cov) <= 0).any():
-        raise ValueError(
-            f"cov is not positive definite: its diagonal is not positive in {_place(np.diag(cov) <= 0)}."
-        )
+        raise ValueError(f"cov is not positive definite: its diagonal is not positive in {_place(np.diag(cov) <= 0)}.")
     sigma = np.sqrt(np.diag(cov))
     asymmetric = np.abs(cov - cov.T) > 1e-4 * np.outer(sigma, sigma)
     if asymmetric.any():
         i, j = np.argwhere(asymmetric)[0]
-        raise ValueError(
-            f"cov is not symmetric: cov[{i}, {j}] is {cov[i, j]:g} but cov[{j}, {i}] is {cov[j, i]:g}."
-        )
+        raise ValueError(f"cov is not symmetric: cov[{i}, {j}] is {cov[i, j]:g} but cov[{j}, {i}] is {cov[j, i]:g}.")
     return (cov + cov.T) / 2
 
 

@@ -31,9 +31,7 @@ class Binned(Likelihood):
         nodes = np.concatenate([each.nodes for each in bins])
         spare = -len(nodes) % 16  # padding, so that compiled code serves other data too
         nodes = np.pad(nodes, ((0, spare), (0, 0)), mode="edge")
-        super().__init__(
-            dict(zip(table.variables, nodes.T)), {n: table.nuisance[n] for n in table.predict_keywords}
-        )
+        super().__init__(dict(zip(table.variables, nodes.T)), {n: table.nuisance[n] for n in table.predict_keywords})
         self.n_data, self.has_floor = table.n_data, floor is not None
         self.link: Callable[..., Array] = table.link
         self.values = np.pad(np.concatenate([each.values for each in bins]), (0, spare), mode="edge")
@@ -47,9 +45,7 @@ class Binned(Likelihood):
             flat = np.array(y)
             for each in bins:
                 flat[each.rows] += each.basis @ each.values - each.smooth
-            self.matrix, self.target, rest = reduce_system(
-                np.pad(design, ((0, 0), (0, spare))), whitening @ flat
-            )
+            self.matrix, self.target, rest = reduce_system(np.pad(design, ((0, 0), (0, spare))), whitening @ flat)
         log_norm = np.sum(np.log(weights / (2 * np.pi))) / 2
         self.constants = np.array([rest, table.n_data, log_norm, (floor or 1) ** 2])
 
@@ -60,9 +56,7 @@ class Binned(Likelihood):
         if not self.has_floor:
             return Residuals(whitened, log_norm - rest / 2)
         variance = lax.stop_gradient(jnp.maximum((jnp.sum(whitened**2) + rest) / count, least_variance))
-        return Residuals(
-            whitened * lax.rsqrt(variance), log_norm - (rest / variance + count * jnp.log(variance)) / 2
-        )
+        return Residuals(whitened * lax.rsqrt(variance), log_norm - (rest / variance + count * jnp.log(variance)) / 2)
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
         return (self.x, self.values) if self.is_direct else None

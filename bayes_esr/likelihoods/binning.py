@@ -96,9 +96,7 @@ def _cells(points: np.ndarray) -> list[np.ndarray]:
 def _cell(rows: np.ndarray, points: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Bin:
     points, y, weights = points[rows], y[rows], weights[rows]
     width = np.ptp(points, axis=0)
-    scaled = ((points - np.average(points, axis=0, weights=weights)) / np.where(width > 0, width, 1))[
-        :, width > 0
-    ]
+    scaled = ((points - np.average(points, axis=0, weights=weights)) / np.where(width > 0, width, 1))[:, width > 0]
     centre = int(np.argmin((scaled**2).sum(axis=1)))
     terms = [np.ones(len(rows))]
     for degree in (1, 2, 3):

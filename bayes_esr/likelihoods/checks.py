@@ -22,9 +22,7 @@ class Trial(NamedTuple):
 def check_likelihood(likelihood: Any) -> Trial:
     """Raises ValueError, naming the fix, unless the likelihood can be compiled and differentiated."""
     if not isinstance(likelihood, Likelihood):
-        raise ValueError(
-            f"Expected a likelihood, such as Gaussian(x, y, sigma), got {type(likelihood).__name__}."
-        )
+        raise ValueError(f"Expected a likelihood, such as Gaussian(x, y, sigma), got {type(likelihood).__name__}.")
     sizes: list[int] = []
     fixed = [likelihood.x]
 
@@ -55,9 +53,7 @@ def check_likelihood(likelihood: Any) -> Trial:
         with jax.enable_x64(True):
             traced = jax.make_jaxpr(lambda *args: jax.jvp(log_prob, args, args))(np.float64(1), starts)
     except jax.errors.TracerBoolConversionError as error:
-        raise ValueError(
-            "The likelihood branches on the function's values. Use jnp.where in place of if."
-        ) from error
+        raise ValueError("The likelihood branches on the function's values. Use jnp.where in place of if.") from error
     except jax.errors.JAXTypeError as error:
         raise ValueError(
             "The likelihood passes the function's values to NumPy, SciPy or math, which cannot be "

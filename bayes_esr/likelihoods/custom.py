@@ -17,9 +17,7 @@ class Custom(Likelihood):
         nuisance: NumPyro priors for its keywords, by name.
     """
 
-    def __init__(
-        self, log_prob: Callable[..., Array], x: Any, *, nuisance: Mapping[str, Any] | None = None
-    ) -> None:
+    def __init__(self, log_prob: Callable[..., Array], x: Any, *, nuisance: Mapping[str, Any] | None = None) -> None:
         if not callable(log_prob):
             raise ValueError(
                 f"Custom takes log_prob first, a function of f, and then x; got {type(log_prob).__name__}."

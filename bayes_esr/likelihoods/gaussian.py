@@ -86,9 +86,7 @@ class Gaussian(Tabular):
 
     def _x_errors(self, x_sigma: Any) -> np.ndarray:
         if self.points is None or not np.array_equal(self.points, self.x):
-            raise ValueError(
-                "With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x))."
-            )
+            raise ValueError("With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x)).")
         keys = column_names(x_sigma)
         if keys is not None:
             if not set(keys) <= set(self.variables):
@@ -100,18 +98,14 @@ class Gaussian(Tabular):
             columns = list(as_floats("x_sigma", x_sigma).T)
         else:
             raise ValueError(f"x_sigma must have the shape of x, {self.x.shape}, got {np.shape(x_sigma)}.")
-        return np.stack(
-            [as_errors("x_sigma", column, len(self.x), allow_zero=True) for column in columns], axis=1
-        )
+        return np.stack([as_errors("x_sigma", column, len(self.x), allow_zero=True) for column in columns], axis=1)
 
     def _uncertain_variables(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
         if self.x_sigma is None:
             return []
         return [each for each in zip(self.variables, self.x.T, self.x_sigma.T) if each[2].any()]
 
-    def _deviations(
-        self, f: Function, nuisance: Mapping[str, Any]
-    ) -> tuple[list[tuple[Array, Any]], dict[str, Array]]:
+    def _deviations(self, f: Function, nuisance: Mapping[str, Any]) -> tuple[list[tuple[Array, Any]], dict[str, Array]]:
         """Independent deviations from the data with their standard errors, y's first; and the profile."""
         deviation, sigma = self.expected(f, nuisance) - self.y, jnp.asarray(self.sigma)
         if self.rotation is not None:
@@ -131,9 +125,7 @@ class Gaussian(Tabular):
             return [(deviation, sigma), *of_x], {}
         extra = nuisance[self.extra] if self.extra in nuisance else self._best_extra(deviation, sigma)
         only_noise = self.extra == "noise" and not of_x
-        return [(deviation, extra if only_noise else jnp.sqrt(sigma**2 + extra**2)), *of_x], {
-            self.extra: extra
-        }
+        return [(deviation, extra if only_noise else jnp.sqrt(sigma**2 + extra**2)), *of_x], {self.extra: extra}
 
     def _best_extra(self, deviation: Array, sigma: Array) -> Array:
         """The noise or scatter of highest likelihood, by Fisher scoring."""
@@ -147,9 +139,7 @@ class Gaussian(Tabular):
 
         def improve(_: int, variance: Array) -> Array:
             weights = real / (sigma**2 + variance) ** 2
-            return jnp.clip(
-                jnp.sum(weights * (deviation**2 - sigma**2)) / jnp.sum(weights), (low / high) ** 2, 1
-            )
+            return jnp.clip(jnp.sum(weights * (deviation**2 - sigma**2)) / jnp.sum(weights), (low / high) ** 2, 1)
 
         variance = jnp.clip(jnp.sum(real * deviation**2) / jnp.sum(real), (low / high) ** 2, 1)
         if self.extra == "scatter" or self.x_sigma is not None:
@@ -166,9 +156,7 @@ class Gaussian(Tabular):
         if self.rotation is not None:
             return None
         parts = self._deviations(f, nuisance)[0]
-        return jnp.sum(
-            jnp.stack([_log_norm(sigma) - (deviation / sigma) ** 2 / 2 for deviation, sigma in parts]), 0
-        )
+        return jnp.sum(jnp.stack([_log_norm(sigma) - (deviation / sigma) ** 2 / 2 for deviation, sigma in parts]), 0)
 
     def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
         deviation, sigma = self._deviations(f, nuisance)[0][0]

@@ -62,9 +62,7 @@ class Nuisance:
     def shared_with(self, name: str, other: "Nuisance") -> "Nuisance":
         """As one parameter of two likelihoods. Neither alone knows its best value."""
         if self.profiled or other.profiled:  # ranges that were set from each one's data
-            return replace(
-                self, low=min(self.low, other.low), high=max(self.high, other.high), profiled=False
-            )
+            return replace(self, low=min(self.low, other.low), high=max(self.high, other.high), profiled=False)
         ours, theirs = ((n.low, n.high, n.start, n.logarithmic, type(n.measurement)) for n in (self, other))
         if ours != theirs:
             raise ValueError(f"The shared nuisance {name!r} has two priors. Give it one, or use two names.")

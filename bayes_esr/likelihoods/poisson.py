@@ -36,18 +36,14 @@ class Poisson(Tabular):
         values = as_vector("counts", counts, len(self.x))
         bad = np.flatnonzero((values < 0) | (values != np.rint(values)))
         if len(bad):
-            raise ValueError(
-                f"counts must be whole and not negative, got {values[bad[0]]:g} in row {bad[0]}."
-            )
+            raise ValueError(f"counts must be whole and not negative, got {values[bad[0]]:g} in row {bad[0]}.")
         self._set_counts(values)
 
     def _set_counts(self, counts: np.ndarray) -> None:
         from scipy.special import gammaln, xlogy
 
         self.counts = counts
-        self.saturated = (
-            xlogy(counts, counts) - counts - gammaln(counts + 1)
-        )  # log L where the rate is the count
+        self.saturated = xlogy(counts, counts) - counts - gammaln(counts + 1)  # log L where the rate is the count
 
     def _half_deviance(self, rate: Array) -> Array:
         counts = jnp.asarray(self.counts)
@@ -62,9 +58,7 @@ class Poisson(Tabular):
         # Where the rate is far below the count, the likelihood's own curvature is the better guide.
         variance = jnp.maximum(held * held / jnp.maximum(jnp.maximum(held, self.counts), 1e-30), 1e-30)
         steer = jnp.sqrt(real / variance) * (rate - held)
-        return Residuals(
-            steer, jnp.sum(real * (self.saturated - self._half_deviance(rate))) + jnp.sum(steer**2) / 2
-        )
+        return Residuals(steer, jnp.sum(real * (self.saturated - self._half_deviance(rate))) + jnp.sum(steer**2) / 2)
 
     def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array:
         return self.saturated - self._half_deviance(self.expected(f, nuisance))

@@ -25,9 +25,7 @@ class Tabular(Likelihood):
 
     row_arrays: tuple[str, ...] = ()  # the attributes that have an entry for each row, unless they are None
 
-    def __init__(
-        self, x: Any, predict: Callable[..., Array] | None, nuisance: Mapping[str, Any] | None
-    ) -> None:
+    def __init__(self, x: Any, predict: Callable[..., Array] | None, nuisance: Mapping[str, Any] | None) -> None:
         super().__init__(x, nuisance)
         if predict is not None and not callable(predict):
             raise ValueError(f"predict must be a function of f, such as lambda f: f(x), got {predict!r}.")
@@ -42,9 +40,7 @@ class Tabular(Likelihood):
             assert self.predict is not None
             values = jnp.asarray(self.predict(f, **{name: nuisance[name] for name in self.predict_keywords}))
             if values.shape not in ((len(self.x),), (len(self.x), 1)):
-                raise ValueError(
-                    f"predict must return one value a row, shape ({len(self.x)},), got {values.shape}."
-                )
+                raise ValueError(f"predict must return one value a row, shape ({len(self.x)},), got {values.shape}.")
             return values.reshape(-1)
         return self.link(f(self.points if points is None else points), nuisance)
 
@@ -73,9 +69,7 @@ class Tabular(Likelihood):
 
         with jax.enable_x64(True):
             try:
-                whole = self.predict(
-                    Function(record, self.variables), **{n: starts[n] for n in self.predict_keywords}
-                )
+                whole = self.predict(Function(record, self.variables), **{n: starts[n] for n in self.predict_keywords})
                 again = self.link(jnp.asarray(values[order]), starts)
             except (
                 TypeError,
@@ -88,20 +82,14 @@ class Tabular(Likelihood):
         if not (alike and len(calls) == 1 and calls[0].shape == self.x.shape and np.isfinite(whole).all()):
             return None
         # The points must not move with the nuisances either.
-        return (
-            calls[0]
-            if np.allclose(np.asarray(whole)[order], again, rtol=1e-12, atol=0) and self._still()
-            else None
-        )
+        return calls[0] if np.allclose(np.asarray(whole)[order], again, rtol=1e-12, atol=0) and self._still() else None
 
     def _still(self) -> bool:
         seen: list[Array] = []
 
         def trial(nuisance: dict[str, Array]) -> None:
             assert self.predict is not None
-            self.predict(
-                lambda *points: seen.extend(jax.tree.leaves(points)) or np.ones(len(self.x)), **nuisance
-            )
+            self.predict(lambda *points: seen.extend(jax.tree.leaves(points)) or np.ones(len(self.x)), **nuisance)
 
         if self.predict_keywords:
             with jax.enable_x64(True), jax.ensure_compile_time_eval():

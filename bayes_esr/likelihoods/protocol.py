@@ -106,9 +106,7 @@ class Likelihood:
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Likelihood":
         """The same likelihood, with data drawn from the function."""
-        raise ValueError(
-            f"{type(self).__name__} does not say how its data are drawn, so it has no mock data."
-        )
+        raise ValueError(f"{type(self).__name__} does not say how its data are drawn, so it has no mock data.")
 
     def panels(self) -> list[Panel]:
         """The data, for figures."""
@@ -139,15 +137,11 @@ class Joint(Likelihood):
     """Independent data sets that one function must explain. Nuisances of the same name are shared."""
 
     def __init__(self, *parts: Likelihood) -> None:
-        self.parts: tuple[Likelihood, ...] = tuple(
-            p for part in parts for p in getattr(part, "parts", (part,))
-        )
+        self.parts: tuple[Likelihood, ...] = tuple(p for part in parts for p in getattr(part, "parts", (part,)))
         names = self.parts[0].variables
         for part in self.parts:
             if part.variables != names:
-                raise ValueError(
-                    f"Joint likelihoods need the same variables, got {names} and {part.variables}."
-                )
+                raise ValueError(f"Joint likelihoods need the same variables, got {names} and {part.variables}.")
         shared: dict[str, Nuisance] = {}
         for part in self.parts:
             for name, spec in part.nuisance.items():
@@ -184,9 +178,7 @@ class Joint(Likelihood):
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
         known = [sketch for part in self.parts if (sketch := part.sketch()) is not None]
-        return (
-            (np.concatenate([x for x, _ in known]), np.concatenate([y for _, y in known])) if known else None
-        )
+        return (np.concatenate([x for x, _ in known]), np.concatenate([y for _, y in known])) if known else None
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
         return Joint(*(part.simulate(f, random, **_own(part, nuisance)) for part in self.parts))
@@ -195,6 +187,4 @@ class Joint(Likelihood):
         def own(part: Likelihood, curve: Callable[..., Array]) -> Callable[..., Array]:
             return lambda f, x, **nuisance: curve(f, x, **_own(part, nuisance))
 
-        return [
-            panel._replace(curve=own(part, panel.curve)) for part in self.parts for panel in part.panels()
-        ]
+        return [panel._replace(curve=own(part, panel.curve)) for part in self.parts for panel in part.panels()]

@@ -32,9 +32,7 @@ def goodness_of_fit(candidate: Candidate, scorer: Scorer) -> Goodness:
     likelihood, candidate = scorer.likelihood, scorer.exact(candidate)
 
     def chi_squared(theta: Any, nuisance: dict[str, Any]) -> Any:
-        f = Function.of(
-            candidate.tree, likelihood.variables, dict(zip(parameter_names(candidate.tree), theta))
-        )
+        f = Function.of(candidate.tree, likelihood.variables, dict(zip(parameter_names(candidate.tree), theta)))
         return likelihood.chi_squared(f, **nuisance)
 
     with jax.enable_x64(True):

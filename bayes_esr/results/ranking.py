@@ -54,9 +54,7 @@ class Screened(NamedTuple):
             )
         costs = (float(column[index]) for column in self[4:])
         tree, status = self.alphabet.tree(self.codes[index]), "screened" if defined else "undefined"
-        return Candidate(
-            tree, theta, *spread, *costs, status, {}, "exhaustive", False, int(self.heads[index])
-        )  # type: ignore[call-arg, arg-type]
+        return Candidate(tree, theta, *spread, *costs, status, {}, "exhaustive", False, int(self.heads[index]))  # type: ignore[call-arg, arg-type]
 
 
 @dataclass(frozen=True)
@@ -106,9 +104,7 @@ class Ranking:
             sizes = np.count_nonzero(self.screened.codes != PAD, axis=1)
             return self._joined([complexity(each.tree) for each in self.leaders], sizes)[self._order]
         if name == "status":
-            screened = np.array(["undefined", "screened"], object)[
-                np.isfinite(self.screened.score).astype(int)
-            ]
+            screened = np.array(["undefined", "screened"], object)[np.isfinite(self.screened.score).astype(int)]
         else:
             screened = getattr(self.screened, name)
         return self._joined([getattr(each, name) for each in self.leaders], screened)[self._order]
@@ -120,9 +116,7 @@ class Ranking:
     @cached_property
     def _counted(self) -> np.ndarray:
         distinct = [each.status != "duplicate" for each in self.leaders]
-        return self._joined(distinct, np.ones(len(self.screened.heads), bool))[self._order] & np.isfinite(
-            self.scores
-        )
+        return self._joined(distinct, np.ones(len(self.screened.heads), bool))[self._order] & np.isfinite(self.scores)
 
     @cached_property
     def log_total(self) -> float:

@@ -48,9 +48,7 @@ def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Pro
     refiner = Refiner(screening, scorer)
     leaders = refiner.leaders(progress)
     if not any(np.isfinite(each.score) for each in leaders):
-        raise ValueError(
-            "The likelihood is undefined for every function. Try it on one that you trust, with fit."
-        )
+        raise ValueError("The likelihood is undefined for every function. Try it on one that you trust, with fit.")
     ranking = Ranking((), {}, Screened.of(refiner)).including(leaders, scorer.fitter)
     if settings.snap:
         progress.stage("Looking for exact constants")
@@ -61,9 +59,7 @@ def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Pro
         function_prior=scorer.function_prior.name,
         parameter_prior=describe_prior(scorer.parameter_prior),
     )
-    results = Results(
-        ranking, settings, scorer.fitter.domain, goodness_of_fit(ranking.candidate(0), scorer), scorer
-    )
+    results = Results(ranking, settings, scorer.fitter.domain, goodness_of_fit(ranking.candidate(0), scorer), scorer)
     results._refiner = refiner
     return results
 
@@ -176,26 +172,18 @@ class Results:
         if position is None:
             candidate = scorer.fit_thoroughly(tree)
         else:
-            candidate = self._refiner.refine(
-                np.flatnonzero(self.ranking.screened.heads == head), thorough=True
-            )[0]
+            candidate = self._refiner.refine(np.flatnonzero(self.ranking.screened.heads == head), thorough=True)[0]
         level = [
             i
             for i, each in enumerate(self.ranking.leaders)
             if abs(each.neg_log_likelihood - candidate.neg_log_likelihood) < 1e-3
         ]
         twin = find_twins([*(self.ranking.leaders[i] for i in level), candidate], scorer.fitter)[-1]
-        if (
-            twin
-            and twin.same_family
-            and self.ranking.leaders[level[twin.index]].score <= candidate.score + 1e-4
-        ):
+        if twin and twin.same_family and self.ranking.leaders[level[twin.index]].score <= candidate.score + 1e-4:
             return self[int(self.ranking.leader_positions[level[twin.index]])]
         ahead = int(np.searchsorted(self.ranking.scores, candidate.score))
         ahead -= position is not None and position < ahead
-        probability = (
-            0.0 if twin else float(np.exp(-np.logaddexp(0, candidate.score + self.ranking.log_total)))
-        )
+        probability = 0.0 if twin else float(np.exp(-np.logaddexp(0, candidate.score + self.ranking.log_total)))
         return Model(candidate, self.domain, scorer, ahead + 1, probability)
 
     def rerank(
@@ -210,9 +198,7 @@ class Results:
         given = (criterion, function_prior, parameter_prior)
         kept = (old.criterion.name, old.given_prior, old.parameter_prior)
         choices: list[Any] = [before if new is _KEEP else new for new, before in zip(given, kept)]
-        scorer = Scorer(
-            old.likelihood, self.settings.operators, choices[0], choices[1], choices[2], self.settings.seed
-        )
+        scorer = Scorer(old.likelihood, self.settings.operators, choices[0], choices[1], choices[2], self.settings.seed)
         with Progress(progress) as bar:
             results = rank(self._screening, scorer, self.settings, bar)
         evolved = [each for each in self.ranking.leaders if each.origin == "evolved"]

@@ -13,14 +13,10 @@ def notes(results: "Results") -> list[str]:
     lines = [f"{len(results):,} functions: {counts}."]
     if goodness.p_value is not None:
         fit = f"Best: chi-squared {goodness.chi_squared:.4g} on {goodness.degrees_of_freedom} degrees of freedom"
-        warning = " Even the best function fits badly, or the errors are too small." * (
-            goodness.p_value < 1e-3
-        )
+        warning = " Even the best function fits badly, or the errors are too small." * (goodness.p_value < 1e-3)
         lines.append(f"{fit} (p = {goodness.p_value:.2g}).{warning}")
     if best.nuisance:
-        lines.append(
-            "Best: " + ", ".join(f"{name} = {value:.4g}" for name, value in best.nuisance.items()) + "."
-        )
+        lines.append("Best: " + ", ".join(f"{name} = {value:.4g}" for name, value in best.nuisance.items()) + ".")
     if best.origin != "evolved" and best.complexity >= results.settings.max_complexity:
         lines.append("The best function lies at the complexity limit: a longer one may be better.")
     return lines

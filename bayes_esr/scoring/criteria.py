@@ -44,9 +44,7 @@ class DescriptionLength(Criterion):
     name = "mdl"
 
     def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
-        return [
-            (each.count * math.log(2) + float(description_cost(each.information)), each) for each in optima
-        ]
+        return [(each.count * math.log(2) + float(description_cost(each.information)), each) for each in optima]
 
     def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
         return counts * math.log(2) + description_cost(fits.curvature)

@@ -62,9 +62,7 @@ class _Shape:
         errors = np.nan_to_num(self._candidate.errors, posinf=0)
         steps = np.diag(1e-5 * np.maximum(unit(theta), errors))
         with np.errstate(all="ignore"):
-            moves = (
-                curves(tree, theta + steps, self._fitter) - curves(tree, theta - steps, self._fitter)
-            ) / self.scale
+            moves = (curves(tree, theta + steps, self._fitter) - curves(tree, theta - steps, self._fitter)) / self.scale
             moves = np.nan_to_num(moves / np.linalg.norm(moves, axis=1, keepdims=True), posinf=0, neginf=0)
         _, strengths, basis = np.linalg.svd(moves, full_matrices=False)
         # A parameter that has stopped mattering still tells its function from one without it.
@@ -72,6 +70,4 @@ class _Shape:
 
     def same_family(self, other: "_Shape") -> bool:
         ours, theirs = self.tangents, other.tangents
-        return ours.shape == theirs.shape and bool(
-            np.abs(ours - ours @ theirs.T @ theirs).max(initial=0) < 1e-3
-        )
+        return ours.shape == theirs.shape and bool(np.abs(ours - ours @ theirs.T @ theirs).max(initial=0) < 1e-3)

@@ -24,9 +24,7 @@ _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 def default_widths(theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Of the default prior, a normal at zero. A parameter with no finite error goes by its size alone."""
-    return _WIDTH * np.where(
-        np.isfinite(errors) & (errors > 0), np.maximum(np.abs(theta), errors), unit(theta)
-    )
+    return _WIDTH * np.where(np.isfinite(errors) & (errors > 0), np.maximum(np.abs(theta), errors), unit(theta))
 
 
 class Laplace(Criterion):
@@ -74,17 +72,14 @@ class Laplace(Criterion):
     def _inside(self, theta: np.ndarray) -> np.ndarray:
         """The nearest point a little way inside the prior's support."""
         low, high = (
-            bound + 1e-3 * (self._typical - bound) if math.isfinite(bound) else bound
-            for bound in self._penalty[1:]
+            bound + 1e-3 * (self._typical - bound) if math.isfinite(bound) else bound for bound in self._penalty[1:]
         )
         return np.where(np.isfinite(self._log_prior(theta)), theta, theta.clip(low, high))
 
     def _likeliest_mirror(self, optimum: Optimum) -> Optimum:
         if len(optimum.mirrors) == 1:
             return optimum
-        return optimum.mirrored(
-            optimum.mirrors[self._log_prior(optimum.mirrors * optimum.theta).sum(axis=1).argmax()]
-        )
+        return optimum.mirrored(optimum.mirrors[self._log_prior(optimum.mirrors * optimum.theta).sum(axis=1).argmax()])
 
     def _minus_log_z(self, mode: Optimum, best: Optimum) -> float:
         if not mode.is_defined or not np.isfinite(mode.fit.penalty):
@@ -122,9 +117,7 @@ class Laplace(Criterion):
         weights = np.ones(len(signs))
         if self.prior is not None and len(signs) > 1:
             log_priors = self._log_prior(signs * mode.theta).sum(axis=1)
-            weights = (
-                np.exp(log_priors - log_priors[0]) if np.isfinite(log_priors[0]) else np.eye(len(signs))[0]
-            )
+            weights = np.exp(log_priors - log_priors[0]) if np.isfinite(log_priors[0]) else np.eye(len(signs))[0]
         return float(weights.sum() / weights[overlapping].sum())
 
     def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
@@ -149,6 +142,4 @@ class Laplace(Criterion):
                 for sign, power in product((1, -1), repeat=2)
                 for shift in (1, 1 / (1 + errors))
             ]
-        return volume - np.where(used, np.max(densities, axis=0) + np.log(widths) + _HALF_LOG_2PI, 0).sum(
-            axis=1
-        )
+        return volume - np.where(used, np.max(densities, axis=0) + np.log(widths) + _HALF_LOG_2PI, 0).sum(axis=1)

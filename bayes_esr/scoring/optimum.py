@@ -44,19 +44,13 @@ class Optimum:
     @property
     def nuisance(self) -> dict[str, float]:
         specs = self.fitter.likelihood.nuisance
-        return {
-            name: float(np.exp(u)) if specs[name].logarithmic else u for name, u in self.coordinates.items()
-        }
+        return {name: float(np.exp(u)) if specs[name].logarithmic else u for name, u in self.coordinates.items()}
 
     @cached_property
     def loose(self) -> list[str]:
         """The nuisances that are not at a bound. The others are held there, and left out of the Hessian."""
         bounds = {name: spec.bounds for name, spec in self.fitter.likelihood.nuisance.items()}
-        return [
-            n
-            for n, u in self.coordinates.items()
-            if all(abs(u - bound) > 1e-12 * abs(u) for bound in bounds[n])
-        ]
+        return [n for n, u in self.coordinates.items() if all(abs(u - bound) > 1e-12 * abs(u) for bound in bounds[n])]
 
     def _without_held(self, matrix: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
         kept = [True] * self.count + [name in self.loose for name in names]
@@ -137,9 +131,7 @@ def polish_trees(
     if not trees:
         return []
     prior_widths = None if widths is None else stacked(widths, np.inf)
-    fits = fitter.whole.polish(
-        fitter.source(trees), stacked(starts, 1), nuisance, steps, prior_widths, penalty
-    )
+    fits = fitter.whole.polish(fitter.source(trees), stacked(starts, 1), nuisance, steps, prior_widths, penalty)
     return [Optimum(tree, fit, fitter) for tree, fit in zip(trees, fits)]
 
 

@@ -57,9 +57,7 @@ class Refiner:
                 5 * _MOST_REFINED * wanted,
             )
         if self.scorer.fitter.has_stand_in:
-            order = np.argsort([candidate.score for candidate in done], kind="stable")[
-                : int(_CHALLENGE_WORK / work)
-            ]
+            order = np.argsort([candidate.score for candidate in done], kind="stable")[: int(_CHALLENGE_WORK / work)]
             for place, candidate in zip(order, self.refine(queue[order], thorough=True)):
                 done[place] = min(done[place], candidate, key=lambda each: each.score)
         return done
@@ -75,19 +73,12 @@ class Refiner:
             optima = scorer.challenge(optima, heats=2 if len(optima) > 1 else 12)
 
         # A class's other forms hold other parameters, so they are fitted afresh, with the head's as a hint.
-        pairs = [
-            (row, form) for row, head in enumerate(heads.tolist()) for form in self.members.forms(head)[1:]
-        ]
+        pairs = [(row, form) for row, head in enumerate(heads.tolist()) for form in self.members.forms(head)[1:]]
         pairs = [(row, form) for row, form in pairs if optima[row].is_defined]
-        trees = [
-            library.alphabet.tree(codes)
-            for codes in library.codes(np.array([form for _, form in pairs], int))
-        ]
+        trees = [library.alphabet.tree(codes) for codes in library.codes(np.array([form for _, form in pairs], int))]
         hints = [optima[row].theta for row, _ in pairs]
         owners = [*enumerate(heads.tolist()), *pairs]
-        optima += scorer.fit(
-            trees, [np.resize(hint, len(parameter_names(tree))) for hint, tree in zip(hints, trees)]
-        )
+        optima += scorer.fit(trees, [np.resize(hint, len(parameter_names(tree))) for hint, tree in zip(hints, trees)])
 
         rows, respelled = self._respell(owners, optima)
         scored: list[list[Candidate]] = [[] for _ in heads]
@@ -95,9 +86,7 @@ class Refiner:
             scored[row].append(candidate)
         return [replace(_best(members), head=int(head)) for members, head in zip(scored, heads)]
 
-    def _respell(
-        self, owners: Sequence[tuple[int, int]], optima: Sequence[Optimum]
-    ) -> tuple[list[int], list[Optimum]]:
+    def _respell(self, owners: Sequence[tuple[int, int]], optima: Sequence[Optimum]) -> tuple[list[int], list[Optimum]]:
         """Each fitted form in the spellings that could score best, and the row to which each belongs."""
         scorer, free = self.scorer, self.scorer.fitter.whole.objective.free
         kept, moved = [], []
@@ -107,9 +96,7 @@ class Refiner:
                 spellings.sort(key=lambda tree: round(scorer.function_prior.tree_cost(tree), 9))
             wrap = bool(spellings) and self._wrapping_may_pay(optimum)
             found = []
-            for place, tree in enumerate(
-                spellings[: _SPELLINGS_SCORED if wrap or scorer.criterion.by_spelling else 1]
-            ):
+            for place, tree in enumerate(spellings[: _SPELLINGS_SCORED if wrap or scorer.criterion.by_spelling else 1]):
                 theta = self.library.probe.transfer(optimum.tree, optimum.theta, tree)
                 if theta is not None and np.isfinite(theta).all():
                     found += [(tree, theta)] * (place == 0 or scorer.criterion.by_spelling)
@@ -137,9 +124,7 @@ class Refiner:
         """The library leaves out subtrees without a variable, but exp(a) can be a cheaper way to send a ~ 1."""
         if complexity(optimum.tree) >= self.library.max_complexity or self.scorer.criterion.name == "fbf":
             return False
-        orbit = (
-            sign * value**power for value in optimum.theta if value for sign in (1, -1) for power in (1, -1)
-        )
+        orbit = (sign * value**power for value in optimum.theta if value for sign in (1, -1) for power in (1, -1))
         return any(self._wrappings(value) for value in orbit)
 
     def _wrapped(self, tree: Tree, theta: np.ndarray) -> list[tuple[Tree, np.ndarray]]:

@@ -74,9 +74,7 @@ class Scorer:
         in_search: bool = True,
     ) -> None:
         if function_prior is not None and not isinstance(function_prior, FunctionPrior):
-            raise ValueError(
-                f"function_prior must be None, for the node count, or Katz(...), got {function_prior!r}."
-            )
+            raise ValueError(f"function_prior must be None, for the node count, or Katz(...), got {function_prior!r}.")
         self.fitter = fitter_for(likelihood, operators)
         self.likelihood, self.operators, self.parameter_prior, self.seed = (
             likelihood,
@@ -86,9 +84,7 @@ class Scorer:
         )
         self.criterion = make_criterion(criterion, parameter_prior, likelihood.n_data)
         self.given_prior = function_prior or NodeCount()
-        self.function_prior = self.given_prior.within(
-            Alphabet(likelihood.variables, operators if in_search else ())
-        )
+        self.function_prior = self.given_prior.within(Alphabet(likelihood.variables, operators if in_search else ()))
 
     def including(self, trees: Sequence[Tree]) -> "Scorer":
         """The same scorer, able to fit these trees whatever their operators."""
@@ -164,8 +160,7 @@ class Scorer:
         heats, count = _THOROUGH_HEATS, len(parameter_names(tree))
         # Separate races, since one winner that drifts off to infinity would lead every later heat astray.
         optima = [
-            self.fit([tree], heats=heats, steps=_THOROUGH_STEPS, stream=run)[0]
-            for run in range(max(1, 2 * count))
+            self.fit([tree], heats=heats, steps=_THOROUGH_STEPS, stream=run)[0] for run in range(max(1, 2 * count))
         ]
         best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
         if self.fitter.has_stand_in:
@@ -181,21 +176,15 @@ class Scorer:
             for each in optima
         ]
         costs = iter(self.criterion.costs([each for each in shown if each.is_defined], self.fitter))
-        return [
-            self._candidate(*(next(costs) if each.is_defined else (math.nan, each)), origin) for each in shown
-        ]
+        return [self._candidate(*(next(costs) if each.is_defined else (math.nan, each)), origin) for each in shown]
 
     def _candidate(self, parameter_cost: float, optimum: Optimum, origin: Origin) -> Candidate:
         tree, theta, function_cost = optimum.tree, optimum.theta, self.function_prior.tree_cost(optimum.tree)
         if not optimum.is_defined:
             unknown = theta * np.nan
             costs = (math.inf, function_cost, math.nan, math.inf)
-            return Candidate(
-                tree, unknown, unknown, np.outer(unknown, unknown), *costs, "undefined", origin=origin
-            )
+            return Candidate(tree, unknown, unknown, np.outer(unknown, unknown), *costs, "undefined", origin=origin)
         score = self.criterion.weight * optimum.fit.cost + function_cost + parameter_cost
         costs = (optimum.fit.cost, function_cost, parameter_cost, score)
         status: Status = "ok" if optimum.is_regular else "singular"
-        return Candidate(
-            tree, theta, optimum.errors, optimum.covariance, *costs, status, optimum.nuisance, origin
-        )
+        return Candidate(tree, theta, optimum.errors, optimum.covariance, *costs, status, optimum.nuisance, origin)

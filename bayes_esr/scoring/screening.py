@@ -58,9 +58,7 @@ def screen(
     fits = Rough.blank(len(heads), int(counts.max()), len(fitter.rough.objective.free))
     function_costs = NodeCount().estimate(library, heads)
     places = [len(heads), *(int(np.clip(share * len(heads), least, most)) for share, least, most in _HEATS)]
-    advance = progress.stage(
-        "Fitting every function", effort * sum(min(count, len(heads)) for count in places)
-    )
+    advance = progress.stage("Fitting every function", effort * sum(min(count, len(heads)) for count in places))
 
     def jobs(number: int, heat: Heat, chunks: Sequence[np.ndarray]) -> Iterator[Job]:
         for chunk in chunks:
