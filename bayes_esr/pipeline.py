@@ -18,6 +18,7 @@ from bayes_esr.progress import Progress
 from bayes_esr.results import Model, Results
 from bayes_esr.results.results import Settings, rank
 from bayes_esr.scoring import FunctionPrior, Scorer
+from bayes_esr.scoring.scorer import check_constants
 from bayes_esr.scoring.screening import screen
 
 Operators = str | Iterable[str | Operator]
@@ -32,6 +33,7 @@ def search(
     function_prior: FunctionPrior | None = None,
     parameter_prior: Any = None,
     snap: bool = True,
+    constants: Mapping[str, float] | None = None,
     max_parameters: int | None = None,
     seed: int = 0,
     effort: int = 1,
@@ -48,6 +50,7 @@ def search(
         function_prior: None for the node count, or a `Katz` model.
         parameter_prior: a NumPyro distribution for every parameter, for "laplace" and the samplers.
         snap: also try exact constants in place of the leading functions' parameters.
+        constants: named numbers that snapping may use beside pi, e and golden, such as {"c": 299792458}.
         max_parameters: leave out functions with more.
         effort: multiplies the number of starts that each function gets.
         checkpoint: a file from which an interrupted or deepened search goes on.
@@ -56,7 +59,9 @@ def search(
     settings = Settings(resolve_operators(operators), max_complexity, max_parameters, snap, seed)
     check_whole_numbers(max_complexity=(max_complexity, 1), seed=(seed, 0), effort=(effort, 1))
     check_whole_numbers(max_parameters=(max_parameters or 0, 0))
-    scorer = Scorer(likelihood, settings.operators, criterion, function_prior, parameter_prior, seed)
+    scorer = Scorer(
+        likelihood, settings.operators, criterion, function_prior, parameter_prior, seed, constants=constants
+    )
     domain = scorer.fitter.domain
     check_size(settings.operators, domain, max_complexity)
     with Progress(progress) as bar:
@@ -91,7 +96,7 @@ def fit(
     check_likelihood(likelihood)
     check_whole_numbers(seed=(seed, 0))
     own = resolve_operators(["core", *operators])
-    tree = parse(formula, likelihood.variables, own, constants)
+    tree = parse(formula, likelihood.variables, own, check_constants(constants, likelihood.variables))
     scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, seed, in_search=False).including(
         [tree]
     )

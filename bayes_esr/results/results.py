@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, overload
@@ -41,6 +41,7 @@ class Settings:
     criterion: str = "mdl"
     function_prior: str = "node count"
     parameter_prior: str = "default"
+    constants: dict[str, float] = field(default_factory=dict)
 
 
 def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Progress) -> "Results":
@@ -58,6 +59,7 @@ def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Pro
         criterion=scorer.criterion.name,
         function_prior=scorer.function_prior.name,
         parameter_prior=describe_prior(scorer.parameter_prior),
+        constants=scorer.constants,
     )
     results = Results(ranking, settings, scorer.fitter.domain, goodness_of_fit(ranking.candidate(0), scorer), scorer)
     results._refiner = refiner
@@ -163,7 +165,7 @@ class Results:
         For a class that was only screened, or a formula outside the library, this is its exact fit, with the
         rank that it would take.
         """
-        tree = parse(formula, self.domain.names, self.settings.operators)
+        tree = parse(formula, self.domain.names, self.settings.operators, self.settings.constants)
         head = self._library.classify(tree)
         position = None if head is None else self.ranking.position_of_class(head)
         if position is not None and (self[position].refined or not self.has_likelihood):
@@ -198,7 +200,15 @@ class Results:
         given = (criterion, function_prior, parameter_prior)
         kept = (old.criterion.name, old.given_prior, old.parameter_prior)
         choices: list[Any] = [before if new is _KEEP else new for new, before in zip(given, kept)]
-        scorer = Scorer(old.likelihood, self.settings.operators, choices[0], choices[1], choices[2], self.settings.seed)
+        scorer = Scorer(
+            old.likelihood,
+            self.settings.operators,
+            choices[0],
+            choices[1],
+            choices[2],
+            old.seed,
+            constants=old.constants,
+        )
         with Progress(progress) as bar:
             results = rank(self._screening, scorer, self.settings, bar)
         evolved = [each for each in self.ranking.leaders if each.origin == "evolved"]

@@ -1,15 +1,16 @@
 """The one scorer: from trees to scored fits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
 from bayes_esr.expressions import Alphabet, Call, Operator, Tree, nodes, parameter_names
-from bayes_esr.expressions.operators import NEGATE
+from bayes_esr.expressions.operators import NEGATE, is_reserved
 from bayes_esr.fitting import fitter_for
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.scoring.criteria import Criterion, DescriptionLength, FractionalBayesFactor
@@ -56,11 +57,20 @@ def make_criterion(name: str, parameter_prior: Any, n_data: int) -> Criterion:
     return {"mdl": DescriptionLength(), "laplace": laplace, "fbf": FractionalBayesFactor(n_data)}[name]
 
 
+def check_constants(constants: Mapping[str, float] | None, variables: Sequence[str]) -> dict[str, float]:
+    for name, value in (constants or {}).items():
+        if not isinstance(name, str) or not name.isidentifier() or is_reserved(name) or name in variables:
+            raise ValueError(f"A constant needs a plain name that is not already in use, got {name!r}.")
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise ValueError(f"The constant {name} must be a finite number, got {value!r}.")
+    return {name: float(value) for name, value in (constants or {}).items()}
+
+
 class Scorer:
     """Fits and scores trees under one likelihood, criterion and pair of priors.
 
     `operators` are those that the trees may hold, beside `core` and integer powers. In a search they also
-    set the function prior's symbols.
+    set the function prior's symbols. `constants` are the user's named numbers.
     """
 
     def __init__(
@@ -72,6 +82,7 @@ class Scorer:
         parameter_prior: Any = None,
         seed: int = 0,
         in_search: bool = True,
+        constants: Mapping[str, float] | None = None,
     ) -> None:
         if function_prior is not None and not isinstance(function_prior, FunctionPrior):
             raise ValueError(f"function_prior must be None, for the node count, or Katz(...), got {function_prior!r}.")
@@ -82,6 +93,7 @@ class Scorer:
             parameter_prior,
             seed,
         )
+        self.constants = check_constants(constants, likelihood.variables)
         self.criterion = make_criterion(criterion, parameter_prior, likelihood.n_data)
         self.given_prior = function_prior or NodeCount()
         self.function_prior = self.given_prior.within(Alphabet(likelihood.variables, operators if in_search else ()))
