@@ -1,0 +1,1 @@
+"""Posteriors, evidences and answers over all functions."""
