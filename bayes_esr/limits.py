@@ -2,6 +2,7 @@
 
 MAX_ROWS = 10_000_000
 MAX_VARIABLES = 20
+MAX_COMPLEXITY = 60  # of a search, however few its operators
 MAX_FUNCTIONS = 30_000_000  # classes in one search
 MAX_FORMULA_CHARACTERS = 10_000
 MAX_FORMULA_NODES = 200

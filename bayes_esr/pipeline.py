@@ -1,25 +1,27 @@
 """The two main verbs. A search is: enumerate, screen, refine, rank."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from bayes_esr import limits
 from bayes_esr.constants import snap_constants
-from bayes_esr.expressions import Domain, Operator, parameter_names, parse, resolve_operators
-from bayes_esr.library import count_classes, count_trees, load_library
+from bayes_esr.expressions import Operator, parameter_names, parse, resolve_operators
+from bayes_esr.fitting import fitter_for
+from bayes_esr.library import load_library
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.arrays import as_floats
 from bayes_esr.likelihoods.checks import check_likelihood
 from bayes_esr.progress import Progress
 from bayes_esr.results import Model, Results
 from bayes_esr.results.results import Settings, rank
+from bayes_esr.scaling import Checkpoint, Estimate, Remote, check_size, forecast, identity, is_long
 from bayes_esr.scoring import FunctionPrior, Scorer
 from bayes_esr.scoring.scorer import check_constants
-from bayes_esr.scoring.screening import screen
+from bayes_esr.scoring.screening import run_here, screen
 
 Operators = str | Iterable[str | Operator]
 
@@ -62,13 +64,26 @@ def search(
     scorer = Scorer(
         likelihood, settings.operators, criterion, function_prior, parameter_prior, seed, constants=constants
     )
-    domain = scorer.fitter.domain
-    check_size(settings.operators, domain, max_complexity)
-    with Progress(progress) as bar:
+    fitter = scorer.fitter
+    check_size(settings.operators, fitter.domain, max_complexity)
+    runner = run_here if executor is None else Remote(executor)
+    if checkpoint is not None:
+        runner = Checkpoint(checkpoint, identity(settings, scorer, effort), runner)
+    with Progress(progress) as bar, ThreadPoolExecutor(1) as aside:
+        aside.submit(fitter.warm_up)
+        if progress and is_long(settings.operators, fitter, max_complexity):
+            bar.say(str(forecast(settings.operators, fitter, max_complexity, effort)))
         bar.stage("Listing the functions")
-        library = load_library(settings.operators, max_complexity, domain)
-        screening = screen(library, library.classes(max_parameters), scorer.fitter, seed, bar, effort=effort)
+        library = load_library(settings.operators, max_complexity, fitter.domain)
+        screening = screen(library, library.classes(max_parameters), fitter, seed, bar, runner, effort)
         return rank(screening, scorer, settings, bar)
+
+
+def estimate(likelihood: Likelihood, operators: Operators = "core", max_complexity: int = 8) -> Estimate:
+    """About how many functions a search holds, and how long it takes here, from a timed sample of its fits."""
+    chosen = resolve_operators(operators)
+    check_whole_numbers(max_complexity=(max_complexity, 1))
+    return forecast(chosen, fitter_for(likelihood, chosen), max_complexity)
 
 
 def fit(
@@ -120,17 +135,3 @@ def check_whole_numbers(**values: tuple[Any, int]) -> None:
     for name, (value, least) in values.items():
         if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
             raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")
-
-
-def check_size(operators: tuple[Operator, ...], domain: Domain, max_complexity: int) -> float:
-    """About how many functions a search holds. One that could not finish is refused."""
-    if max_complexity > 100:
-        raise ValueError(f"max_complexity={max_complexity} is far beyond any exhaustive search. Try 10, then evolve.")
-    count = count_classes(operators, domain, max_complexity)
-    if count > limits.MAX_FUNCTIONS:
-        trees = count_trees(operators, len(domain.names), max_complexity)
-        raise ValueError(
-            f"max_complexity={max_complexity} means {trees:,} trees and about {count:,.0f} distinct functions; the "
-            f"limit is {limits.MAX_FUNCTIONS:,}. Lower it or use fewer operators, then go further with evolve."
-        )
-    return count

@@ -28,6 +28,11 @@ class Progress(AbstractContextManager["Progress"]):
         task = self._bar.add_task(description, total=total)
         return lambda amount: self._bar.advance(task, amount)
 
+    def say(self, message: str) -> None:
+        """A line that stays."""
+        if self._bar is not None:
+            self._bar.console.print(message, markup=False, highlight=False, soft_wrap=True)
+
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.stop()

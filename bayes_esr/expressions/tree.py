@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -34,10 +35,28 @@ class Constant:
     value: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Call:
     operator: Operator
     args: tuple["Tree", ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Call, (self.operator, self.args)  # another process hashes text differently
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.operator.name, self.args))
+
+    @cached_property
+    def _below(self) -> tuple["Tree", ...]:
+        """The nodes under this one, in postfix order."""
+        below: tuple[Tree, ...] = ()
+        for arg in self.args:
+            below += (*arg._below, arg) if isinstance(arg, Call) else (arg,)
+        return below
 
 
 Leaf = Variable | Parameter | Number | Constant
@@ -64,25 +83,22 @@ class Domain:
 
 def nodes(tree: Tree) -> Iterator[Tree]:
     """Every subtree in postfix order: arguments from left to right, then their operator."""
-    if isinstance(tree, Call):
-        for arg in tree.args:
-            yield from nodes(arg)
-    yield tree
+    return iter((*tree._below, tree) if isinstance(tree, Call) else (tree,))
 
 
 def complexity(tree: Tree) -> int:
     """The number of nodes."""
-    return 1 + sum(map(complexity, tree.args)) if isinstance(tree, Call) else 1
+    return 1 + len(tree._below) if isinstance(tree, Call) else 1
 
 
 def parameter_names(tree: Tree) -> tuple[str, ...]:
     """In order of first appearance, which is the order of every parameter vector."""
-    return tuple(dict.fromkeys(node.name for node in nodes(tree) if isinstance(node, Parameter)))
+    return tuple({node.name: None for node in nodes(tree) if type(node) is Parameter})
 
 
 def is_constant(tree: Tree) -> bool:
     """Whether the tree holds neither a variable nor a parameter."""
-    return all(map(is_constant, tree.args)) if isinstance(tree, Call) else isinstance(tree, Number | Constant)
+    return {Variable, Parameter}.isdisjoint(map(type, nodes(tree)))
 
 
 def map_leaves(tree: Tree, change: Callable[[Leaf], Tree]) -> Tree:

@@ -7,11 +7,11 @@ _ROUNDING = 2e-15  # of a correlation matrix's eigenvalues, for each dimension
 
 def correlation(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matrix scaled to a unit diagonal, and the scales, which are 0 for a direction without curvature."""
-    matrix = np.nan_to_num(curvature.astype(float), nan=0, posinf=0, neginf=0)
-    scales = np.sqrt(np.abs(np.diagonal(matrix, axis1=-2, axis2=-1)))
+    matrix = np.where(np.isfinite(curvature), curvature, 0).astype(float)
+    scales = np.sqrt(np.abs(matrix.diagonal(0, -2, -1)))
     safe = np.where(scales > 0, scales, 1)
     scaled = matrix / safe[..., :, None] / safe[..., None, :]
-    return scaled + (scales == 0)[..., None] * np.eye(matrix.shape[-1]), scales
+    return (scaled if scales.all() else scaled + (scales == 0)[..., None] * np.eye(matrix.shape[-1])), scales
 
 
 def is_definite(curvature: np.ndarray, rounding: float) -> np.ndarray:
@@ -22,7 +22,8 @@ def is_definite(curvature: np.ndarray, rounding: float) -> np.ndarray:
 
 def has_full_rank(curvature: np.ndarray) -> bool:
     """Whether no direction that has curvature is a combination of the others."""
-    return bool(np.abs(np.linalg.eigvalsh(correlation(curvature)[0])).min(initial=1) > _ROUNDING * len(curvature))
+    size = len(curvature)
+    return size < 2 or bool(np.abs(np.linalg.eigvalsh(correlation(curvature)[0])).min() > _ROUNDING * size)
 
 
 def marginalise(hessian: np.ndarray, count: int) -> np.ndarray:

@@ -1,9 +1,8 @@
 """Runs the kernels for one likelihood: groups programs by shape, compiles on demand, and uses every core."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,19 +10,17 @@ import numpy as np
 
 from bayes_esr.expressions import Alphabet
 from bayes_esr.fitting import kernels
+from bayes_esr.fitting.batches import Batch, Plan, run_batches
 from bayes_esr.fitting.compiling import compile_kernel
 from bayes_esr.fitting.interpreter import Interpreter
-from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished, in_lockstep
+from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
-from bayes_esr.fitting.programs import Programs, Shape, Source, assemble, room_needed
+from bayes_esr.fitting.programs import Programs, Shape, Source, assemble
 from bayes_esr.fitting.starts import POOL, draw
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.checks import check_likelihood
 from bayes_esr.machine import cores
 
-_CPU_BATCH = 256  # programs in one call
-_LOCKSTEP_VALUES = 2**23  # of f in one step of a batch on a GPU
-_WORK_PER_CALL = 2e7  # values of f; keeps a call well under a second, so that Ctrl-C is prompt
 _SMALL = 512  # work per evaluation up to which spare lanes and slots cost less than compiling does
 _STEPS = {0: 15, 1: 10, 2: 20, 3: 30}  # in one heat, by the number of parameters
 _MORE_STEPS = 40
@@ -36,6 +33,7 @@ class Heat(NamedTuple):
     sketch: tuple[np.ndarray, np.ndarray]
     nuisance: np.ndarray  # coordinates from which the free nuisances start
     length: float = 1
+    is_long: bool = False  # it has enough functions to repay a kernel for each number of parameters
 
 
 class Rough(NamedTuple):
@@ -83,11 +81,12 @@ class _Kernels:
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def call(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
+        key = key, kernels.in_lockstep()
         with jax.enable_x64(True):  # the setting belongs to the thread
             with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._compiled:
                     self._compiled[key] = compile_kernel(function, *args)
-            return jax.tree.map(np.asarray, self._compiled[key](*args))
+            return jax.block_until_ready(self._compiled[key](*args))
 
 
 _STARTS = _Kernels()  # these do not depend on the likelihood
@@ -107,41 +106,31 @@ class Engine:
 
     def race(self, source: Source, heat: Heat, incumbents: np.ndarray | None = None) -> Rough:
         """One heat for every function. `incumbents` holds the best parameters so far, or NaN."""
-        slots = source.slots()
-        fits = Rough.blank(len(slots), int(slots.max(initial=0)), len(self.objective.free))
-        if incumbents is None:
-            incumbents = np.full(fits.theta.shape, np.nan)
-        widths = np.where(slots > 6, -(-slots // 4) * 4, slots)
-        tables = {
-            (width, room): draw(heat.seed, heat.sketch, _roomy(width), Shape(0).rows * room)
-            for width, room in {*zip(widths.tolist(), room_needed(source, self.alphabet).tolist())}
-            if width
-        }
+        fits = Rough.blank(len(source.codes), int(source.slots().max(initial=0)), len(self.objective.free))
+        best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
+        draws = cache(partial(draw, heat.seed, heat.sketch))
 
-        def lanes_and_steps(slots: int) -> tuple[int, int]:
+        def plan_for(slots: int) -> Plan:
             lanes = 1 if not slots else 32 if self.work <= _SMALL else 8
-            return lanes, round(_STEPS.get(slots, _MORE_STEPS) * heat.length * (2 if lanes == 8 else 1))
+            steps = _STEPS.get(slots, _MORE_STEPS) * heat.length * (2 if lanes == 8 else 1)
+            return Plan(slots if heat.is_long and slots <= 6 else _even(slots), lanes, round(steps))
 
-        def run(shape: Shape, index: np.ndarray, size: int) -> None:
-            width, (lanes, steps), count = shape.slots, lanes_and_steps(shape.slots), np.int32(len(index))
-            filled = np.resize(index, size)
+        def run(batch: Batch) -> None:
+            (width, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.index))
             roomy = shape._replace(slots=_roomy(width))
-            programs = assemble(source.take(filled), self.alphabet, roomy)
-            starts = np.broadcast_to(
-                self._nuisance_starts(heat)[: POOL if width else 1],
-                (size, POOL if width else 1, len(heat.nuisance)),
-            )
+            programs = assemble(source.take(batch.filled), self.alphabet, roomy)
+            nuisance = self._nuisance_starts(heat)[: POOL if width else 1]
+            starts = np.broadcast_to(nuisance, (len(batch.filled), *nuisance.shape))
             if width:
-                key = (self.alphabet.operators, len(self.alphabet.variables), roomy, size, in_lockstep())
+                key = (self.alphabet.operators, len(self.alphabet.variables), roomy, len(starts))
                 kernel = partial(kernels.starts_kernel, self.alphabet, shape.temporaries)
-                table = tables[width, shape.rows // Shape(0).rows]
-                theta = _STARTS.call(key, kernel, count, table, programs, _widened(incumbents[filled], roomy.slots, 1))
-                starts = np.concatenate([theta[..., :width], starts], axis=2)
+                incumbent = _widened(best[batch.filled], roomy.slots, 1)
+                theta = _STARTS.call(key, kernel, count, draws(roomy.slots, shape.rows), programs, incumbent)
+                starts = np.concatenate([np.asarray(theta)[..., :width], starts], axis=2)
             kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
-            finish = self._kernels.call(
-                ("race", shape), kernel, count, np.int32(steps), _narrowed(programs, width), starts
-            )
-            position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: x[:count], finish)
+            args = (count, np.int32(steps), _narrowed(programs, width), starts)
+            finish = self._kernels.call(("race", shape), kernel, *args)
+            position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], finish)
             kept = min(width, fits.theta.shape[1])
             found = Rough(
                 position[:, :kept],
@@ -150,9 +139,9 @@ class Engine:
                 np.nan_to_num(curvature[:, :kept, :kept]).clip(-1e37, 1e37),
                 agreeing >= 0.4 * tried,
             )
-            fits.improve(index, found)
+            fits.improve(batch.index, found)
 
-        self._run(run, source, widths, lanes_and_steps)
+        run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return fits
 
     def _nuisance_starts(self, heat: Heat) -> np.ndarray:
@@ -174,69 +163,44 @@ class Engine:
     ) -> list[Polished]:
         """Each function's nearest optimum, with the exact Hessian there. Where `widths` are finite, the
         parameter divided by its width has the prior `penalty`, and the optimum is the posterior's."""
-        slots, counts = source.slots(), source.parameters()
-        padded = np.maximum(slots, 4 if self.work <= 8 * _SMALL else 1)
-        padded = np.where(padded > 4, -(-padded // 2) * 2, padded)
-        results: list[Any] = [None] * len(slots)
+        counts = source.parameters()
+        results: list[Any] = [None] * len(counts)
 
-        def run(shape: Shape, index: np.ndarray, size: int) -> None:
-            filled, width = np.resize(index, size), shape.slots
+        def run(batch: Batch) -> None:
+            filled, shape, width = batch.filled, batch.shape, batch.shape.slots
             start = np.concatenate([_widened(theta[filled], width, 1), nuisance[filled]], axis=1)
-            prior_widths = np.full((size, width), np.inf) if widths is None else _widened(widths[filled], width, np.inf)
+            scales = _widened(np.empty((len(filled), 0)) if widths is None else widths[filled], width, np.inf)
             kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape), penalty)
             programs = assemble(source.take(filled), self.alphabet, shape)
-            args = (np.int32(len(index)), np.int32(steps), programs, start, prior_widths)
-            batch = self._kernels.call(("polish", shape, penalty), kernel, *args)
-            for row, (i, count) in enumerate(zip(index, counts[index])):
-                every, free = (np.r_[:count, width : len(part[row])] for part in (batch.hessian, batch.steering))
-                results[i] = Polished(
-                    batch.position[row, every],
-                    float(batch.cost[row]),
-                    batch.hessian[row][every[:, None], every],
-                    batch.steering[row][free[:, None], free],
-                    float(batch.penalty[row]),
-                    batch.penalty_curvature[row, :count],
+            args = (np.int32(len(batch.index)), np.int32(steps), programs, start, scales)
+            found = jax.tree.map(np.asarray, self._kernels.call(("polish", shape, penalty), kernel, *args))
+            for count in np.unique(counts[batch.index]):
+                rows = np.flatnonzero(counts[batch.index] == count)
+                every, free = (np.r_[:count, width : part.shape[1]] for part in (found.hessian, found.steering))
+                parts = (
+                    found.position[np.ix_(rows, every)],
+                    found.cost[rows].tolist(),
+                    found.hessian[np.ix_(rows, every, every)],
+                    found.steering[np.ix_(rows, free, free)],
+                    found.penalty[rows].tolist(),
+                    found.penalty_curvature[rows, :count],
                 )
+                for index, *fields in zip(batch.index[rows], *parts):
+                    results[index] = Polished(*fields)
 
-        self._run(run, source, padded, lambda width: (1, 30 * width))
+        def plan_for(slots: int) -> Plan:
+            return Plan(_even(max(slots, 4 if self.work <= 8 * _SMALL else 1)), 1, steps)
+
+        run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return results
 
     def _interpreter(self, shape: Shape) -> Interpreter:
         return Interpreter(self.alphabet, shape.temporaries, curved=False)
 
-    def _run(
-        self,
-        run: Callable[[Shape, np.ndarray, int], None],
-        source: Source,
-        widths: np.ndarray,
-        lanes_and_steps: Callable[[int], tuple[int, int]],
-    ) -> None:
-        """Calls `run(shape, index, batch size)` on batches that together hold every function."""
-        rooms, standard = room_needed(source, self.alphabet), Shape(0)
 
-        def batches(width: int, room: int) -> Iterator[tuple[int, Shape, np.ndarray, int]]:
-            index = np.flatnonzero((widths == width) & (rooms == room))
-            lanes, steps = lanes_and_steps(width)
-            if in_lockstep():
-                size = step = int(np.clip(2 ** int(np.log2(_LOCKSTEP_VALUES / (max(lanes, 8) * self.work))), 1, 4096))
-            else:
-                size = _CPU_BATCH
-                step = int(
-                    np.clip(
-                        min(_WORK_PER_CALL / (lanes * steps * self.work), -(-len(index) // self.threads)),
-                        1,
-                        size,
-                    )
-                )
-            shape = Shape(width, standard.rows * room, standard.temporaries * room)
-            return ((start, shape, index[start : start + step], size) for start in range(0, len(index), step))
-
-        groups = sorted({*zip(widths.tolist(), rooms.tolist())}, reverse=True)
-        # The first batch of every shape goes first, so that the threads compile different kernels at once.
-        tasks = sorted((task for group in groups for task in batches(*group)), key=lambda task: task[0] > 0)
-        with ThreadPoolExecutor(self.threads) as pool:
-            for _ in pool.map(lambda task: run(*task[1:]), tasks):
-                pass
+def _even(slots: int) -> int:
+    """A spare slot costs a short job less than another kernel does."""
+    return slots + -slots % (2 if slots <= 8 else 8)
 
 
 def _roomy(slots: int) -> int:

@@ -52,6 +52,10 @@ class Fitter:
     def source(self, trees: Sequence[Tree]) -> Source:
         return to_source(trees, self.alphabet)
 
+    def warm_up(self) -> None:
+        """Compile the commonest polishing kernel, which another thread can do during the screening."""
+        self.whole.polish(self.source([Parameter("a0")]), np.ones((1, 1)), self.whole.objective.start[None], steps=1)
+
     def heat(self, *seed: int, length: float = 1, whole: bool = False) -> Heat:
         """The settings of one race, for the rough engine or the whole one."""
         sketch, nuisance = self._pilot

@@ -24,13 +24,9 @@ write = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=
 
 
 def _with_slopes(op: Operator, registers: Array, row: Array, number: Array) -> tuple[Array, Array, Array]:
-    u = read(registers, row[LEFT])
-    one = jnp.ones_like(u)
-    if op.arity == 1:
-        return *jax.jvp(op.apply, (u,), (one,)), one
-    v = read(registers, row[RIGHT])
-    value, left = jax.jvp(lambda u: op.apply(u, v), (u,), (one,))
-    return value, left, jax.jvp(lambda v: op.apply(u, v), (v,), (one,))[1]
+    value, pull_back = jax.vjp(op.apply, *(read(registers, row[side]) for side in (LEFT, RIGHT)[: op.arity]))
+    slopes = pull_back(jnp.ones_like(value))
+    return value, slopes[0], slopes[1] if op.arity == 2 else jnp.ones_like(value)
 
 
 def _load(registers: Array, row: Array, number: Array) -> tuple[Array, Array, Array]:
@@ -47,7 +43,9 @@ class Interpreter:
 
     def function(self, program: Programs, theta: Array, step: Array) -> Function:
         """The program with parameters theta + step, exact to first (or second) order in `step`."""
-        slots, steps = list(theta[program.owner]), list(step[program.owner])
+        slots, steps = (
+            [lax.select_n(owner, *vector) for owner in program.owner] for vector in (list(theta), list(step))
+        )
 
         def apply(*columns: Array) -> Array:
             leaves = (*columns, *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots))

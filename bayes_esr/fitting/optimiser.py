@@ -136,7 +136,7 @@ def _solve(local: Local, damping: Array, held: Array) -> Array:
     A negative pivot is taken as positive, so that a step goes downhill where the cost curves downwards.
     """
     size = len(local.gradient)
-    diagonal = jnp.abs(jnp.diagonal(local.curvature))
+    diagonal = jnp.abs(jnp.stack([local.curvature[k, k] for k in range(size)]))
     free = (diagonal > 0) & (diagonal < jnp.inf) & ~held
     system = jnp.where(free[:, None] & free, local.curvature, 0)
     system = jnp.where(jnp.eye(size, dtype=bool), jnp.where(free, diagonal * (1 + damping), 1), system)

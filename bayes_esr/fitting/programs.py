@@ -60,7 +60,7 @@ def to_source(trees: Sequence[Tree], alphabet: Alphabet) -> Source:
             out.append((PARAMETER, 0, names.index(tree.name)))
         elif isinstance(tree, Variable):
             out.append((alphabet.codes[tree.name], 0, 0))
-        elif is_constant(tree) or not isinstance(tree, Call):
+        elif not isinstance(tree, Call) or is_constant(tree):
             out.append((NUMBER, float(evaluate(tree, {})), 0))
         else:
             for arg in tree.args:

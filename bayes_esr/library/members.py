@@ -1,6 +1,7 @@
 """Recovers the trees of a class from the library's record of derivations."""
 
 import math
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class Members:
         self._derivations = _Index(library.outcomes, len(library.forms))
         self._forms = _Index(library.forms["head"], len(library.forms))
         self._known: dict[tuple[int, int], list[_Spelling]] = {}
+        self._ways = cache(self._list_ways)
 
     def forms(self, head: int) -> list[int]:
         """The forms of a class, its head first, less those with a parameter to spare."""
@@ -60,16 +62,22 @@ class Members:
             self._known[form, room] = list(found.values())[:_MOST_SPELLINGS]
         return self._known[form, room]
 
+    def _list_ways(self, form: int) -> list[list[int]]:
+        """The form's derivations as code, left form, right form and least size, shortest first."""
+        codes, lefts, rights = self.library.unpack(self.library.keys[self._derivations[form]])
+        least = 1 + self._sizes[lefts] + (self.library.alphabet.arities[codes] == 2) * self._sizes[rights]
+        return sorted(np.array([codes, lefts, rights, least]).T.tolist(), key=lambda way: way[3])
+
     def _derive(self, form: int, room: int) -> list[_Spelling]:
         library, alphabet = self.library, self.library.alphabet
         if self._sizes[form] == 1:
             code = int(library.forms["code"][form])
             return [_Spelling(1, 0, 1 << code, alphabet.tree([code]))]
-        codes, lefts, rights = library.unpack(library.keys[self._derivations[form]])
-        binary = alphabet.arities[codes] == 2
-        spare = room - 1 - self._sizes[lefts] - binary * self._sizes[rights]
         found = []
-        for code, left, right, extra in np.stack([codes, lefts, rights, spare], 1)[spare >= 0].tolist():
+        for code, left, right, least in self._ways(form):
+            extra = room - least
+            if extra < 0:
+                break
             op = alphabet.operator(code)
             choices = [self._spell(arg, int(self._sizes[arg]) + extra) for arg in (left, right)[: op.arity]]
             for args in product(*choices):

@@ -3,6 +3,7 @@
 import hashlib
 import zipfile
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def count_trees(operators: tuple[Operator, ...], variables: int, max_complexity:
     return sum(counts)
 
 
+@lru_cache(maxsize=16)
 def count_classes(operators: tuple[Operator, ...], domain: Domain, max_complexity: int) -> float:
     """Exact for a small library, and otherwise extrapolated from its first levels."""
     counts = []

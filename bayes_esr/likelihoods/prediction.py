@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import jax
@@ -14,6 +14,11 @@ from bayes_esr.likelihoods.function import Function
 from bayes_esr.likelihoods.protocol import Likelihood, Panel
 
 _MOST_PADDED = 4096  # rows; beyond this, compiling is a small part of the work
+
+
+def _link(predict: Any, keywords: tuple[str, ...], values: Array, nuisance: Mapping[str, Any]) -> Array:
+    """What a pointwise `predict` does to the function's values."""
+    return values if predict is None else predict(lambda *_: values, **{name: nuisance[name] for name in keywords})
 
 
 class Tabular(Likelihood):
@@ -32,6 +37,7 @@ class Tabular(Likelihood):
         if predict is None and self.nuisance:
             raise ValueError("nuisance needs a predict function that takes the nuisances as keywords.")
         self.predict, self.predict_keywords = predict, tuple(self.nuisance)
+        self.link = partial(_link, predict, self.predict_keywords)
         self.real = np.ones(len(self.x))
 
     def expected(self, f: Function, nuisance: Mapping[str, Any], points: Any = None) -> Array:
@@ -43,12 +49,6 @@ class Tabular(Likelihood):
                 raise ValueError(f"predict must return one value a row, shape ({len(self.x)},), got {values.shape}.")
             return values.reshape(-1)
         return self.link(f(self.points if points is None else points), nuisance)
-
-    def link(self, values: Array, nuisance: Mapping[str, Any]) -> Array:
-        """What a pointwise `predict` does to the function's values."""
-        if self.predict is None:
-            return values
-        return self.predict(lambda *_: values, **{name: nuisance[name] for name in self.predict_keywords})
 
     @cached_property
     def points(self) -> np.ndarray | None:

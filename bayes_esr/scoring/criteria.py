@@ -34,8 +34,7 @@ def description_cost(information: np.ndarray) -> np.ndarray:
     `information` is per relative change. Under one step a parameter still costs its sign; otherwise useless
     ones would be rewarded.
     """
-    diagonal = np.nan_to_num(np.abs(np.diagonal(information, axis1=-2, axis2=-1)), nan=0)
-    return np.log(np.maximum(diagonal / 12, 1), dtype=float).sum(axis=-1) / 2
+    return np.log(np.fmax(np.abs(information.diagonal(0, -2, -1)) / 12, 1), dtype=float).sum(axis=-1) / 2
 
 
 class DescriptionLength(Criterion):

@@ -44,7 +44,11 @@ class NodeCount(FunctionPrior):
 
     def tree_cost(self, tree: Tree) -> float:
         symbols = [
-            node.operator.symbol if isinstance(node, Call) else None if isinstance(node, Parameter | Number) else node
+            node.operator.symbol
+            if isinstance(node, Call)
+            else ""
+            if isinstance(node, Parameter | Number)
+            else node.name
             for node in nodes(tree)
         ]
         return len(symbols) * math.log(len(set(symbols))) + integer_cost(tree)

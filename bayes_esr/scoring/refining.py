@@ -24,6 +24,13 @@ class Refiner:
     def __init__(self, screening: Screening, scorer: Scorer) -> None:
         self.screening, self.scorer, self.library = screening, scorer, screening.library
         self.members = Members(self.library, scorer.function_prior.by_shape or scorer.criterion.by_spelling)
+        self._spelled: dict[int, list[Tree]] = {}
+        # The operators g for which g(a) is more than the reciprocal or a sign.
+        self._wrappers = [
+            op
+            for op in self.library.alphabet.operators
+            if op.arity == 1 and op.inverses and op.name not in ("inv", "abs")
+        ]
         fits = screening.fits
         self.function_costs = scorer.function_prior.estimate(self.library, screening.heads)
         self.parameter_costs = scorer.criterion.estimate(fits, screening.counts)
@@ -64,65 +71,83 @@ class Refiner:
 
     def refine(self, index: np.ndarray, thorough: bool = False) -> list[Candidate]:
         """The best member of each class at `index` of the screening. `thorough` adds races on all the data."""
-        library, scorer, fitter = self.library, self.scorer, self.scorer.fitter
-        heads, fits = self.screening.heads[index], self.screening.fits.take(index)
-        plain = [library.alphabet.tree(codes) for codes in library.codes(heads)]
-        starts = [theta[:count] for theta, count in zip(fits.theta, library.forms["parameters"][heads])]
-        optima = scorer.polish(plain, starts, fitter.whole_nuisance(fits.nuisance))
+        library, scorer = self.library, self.scorer
+        heads, fits = self.screening.heads[index].tolist(), self.screening.fits.take(index)
+        trees, starts = [], []
+        for head, codes, theta in zip(heads, library.codes(np.array(heads, int)), fits.theta):
+            plain, theta = library.alphabet.tree(codes), theta[: library.forms["parameters"][head]]
+            cheapest = self._spellings(head)[0]
+            moved = self._transfer(plain, theta, cheapest)
+            trees.append(plain if moved is None else cheapest)
+            starts.append(theta if moved is None else moved)
+        optima = scorer.polish(trees, starts, scorer.fitter.whole_nuisance(fits.nuisance))
         if thorough and optima:
             optima = scorer.challenge(optima, heats=2 if len(optima) > 1 else 12)
 
         # A class's other forms hold other parameters, so they are fitted afresh, with the head's as a hint.
-        pairs = [(row, form) for row, head in enumerate(heads.tolist()) for form in self.members.forms(head)[1:]]
-        pairs = [(row, form) for row, form in pairs if optima[row].is_defined]
-        trees = [library.alphabet.tree(codes) for codes in library.codes(np.array([form for _, form in pairs], int))]
-        hints = [optima[row].theta for row, _ in pairs]
-        owners = [*enumerate(heads.tolist()), *pairs]
-        optima += scorer.fit(trees, [np.resize(hint, len(parameter_names(tree))) for hint, tree in zip(hints, trees)])
+        others = [
+            (row, form)
+            for row, head in enumerate(heads)
+            if optima[row].is_defined
+            for form in self.members.forms(head)[1:]
+        ]
+        hints = [np.resize(optima[row].theta, library.forms["parameters"][form]) for row, form in others]
+        optima += scorer.fit([self._spellings(form)[0] for _, form in others], hints)
+        owners = [*enumerate(heads), *others]
 
-        rows, respelled = self._respell(owners, optima)
+        respelled = [
+            (row, tree, theta, optimum)
+            for (row, form), optimum in zip(owners, optima)
+            for tree, theta in self._respellings(form, optimum)
+        ]
+        free = scorer.fitter.whole.objective.free
+        nuisance = np.array([[optimum.coordinates[name] for name in free] for *_, optimum in respelled])
+        optima += scorer.polish([each[1] for each in respelled], [each[2] for each in respelled], nuisance)
+
         scored: list[list[Candidate]] = [[] for _ in heads]
-        for row, candidate in zip(rows, scorer.score(respelled, "exhaustive")):
+        for (row, *_), candidate in zip([*owners, *respelled], scorer.score(optima, "exhaustive")):
             scored[row].append(candidate)
-        return [replace(_best(members), head=int(head)) for members, head in zip(scored, heads)]
+        return [replace(_best(members), head=head) for members, head in zip(scored, heads)]
 
-    def _respell(self, owners: Sequence[tuple[int, int]], optima: Sequence[Optimum]) -> tuple[list[int], list[Optimum]]:
-        """Each fitted form in the spellings that could score best, and the row to which each belongs."""
-        scorer, free = self.scorer, self.scorer.fitter.whole.objective.free
-        kept, moved = [], []
-        for (row, form), optimum in zip(owners, optima):
-            spellings = self.members.spellings(form) if optimum.is_defined else []
-            if len(spellings) > 1:
-                spellings.sort(key=lambda tree: round(scorer.function_prior.tree_cost(tree), 9))
-            wrap = bool(spellings) and self._wrapping_may_pay(optimum)
-            found = []
-            for place, tree in enumerate(spellings[: _SPELLINGS_SCORED if wrap or scorer.criterion.by_spelling else 1]):
-                theta = self.library.probe.transfer(optimum.tree, optimum.theta, tree)
-                if theta is not None and np.isfinite(theta).all():
-                    found += [(tree, theta)] * (place == 0 or scorer.criterion.by_spelling)
-                    found += self._wrapped(tree, theta) if wrap else []
-            moved += [(row, tree, theta, optimum) for tree, theta in found if tree != optimum.tree]
-            kept.append((row, optimum))
-        nuisance = np.array([[optimum.coordinates[name] for name in free] for *_, optimum in moved])
-        polished = scorer.polish([each[1] for each in moved], [each[2] for each in moved], nuisance)
-        # The plainest spelling was chosen for fitting, so on a tie the others come first.
-        return [each[0] for each in (*moved, *kept)], [*polished, *(optimum for _, optimum in kept)]
+    def _spellings(self, form: int) -> list[Tree]:
+        """The cheapest few under the function prior, cheapest first."""
+        if form not in self._spelled:
+            trees = self.members.spellings(form)
+            if len(trees) > 1:
+                trees.sort(key=lambda tree: round(self.scorer.function_prior.tree_cost(tree), 9))
+            self._spelled[form] = trees[:_SPELLINGS_SCORED]
+        return self._spelled[form]
+
+    def _transfer(self, source: Tree, theta: np.ndarray, target: Tree) -> np.ndarray | None:
+        moved = self.library.probe.transfer(source, theta, target)
+        return moved if moved is not None and np.isfinite(moved).all() else None
+
+    def _respellings(self, form: int, optimum: Optimum) -> list[tuple[Tree, np.ndarray]]:
+        """Other members that draw the fitted curve, if any could score better, with their parameters."""
+        by_spelling, wrap = self.scorer.criterion.by_spelling, self._wrapping_may_pay(optimum)
+        found = []
+        for tree in self._spellings(form) if optimum.is_defined and (wrap or by_spelling) else []:
+            theta = self._transfer(optimum.tree, optimum.theta, tree)
+            if theta is not None:
+                found += [(tree, theta)] * (by_spelling and tree != optimum.tree)
+                found += self._wrapped(tree, theta) if wrap else []
+        return found
 
     def _wrappings(self, value: float) -> list[tuple[Operator, float]]:
         """The ways to write a parameter as g(b) in which b needs much less relative precision."""
         ways = []
-        for op in self.library.alphabet.operators:
-            if op.arity == 1 and op.inverses and op.name not in ("inv", "abs"):
-                with np.errstate(all="ignore"):
-                    inner = op.inverses[0](np.float64(value))
-                    slope = (op.apply(inner * (1 + 1e-6)) - op.apply(inner)) / (1e-6 * value)
-                if np.isfinite(slope) and 0 < abs(slope) < 1 / 3:  # a node costs at least log 3
-                    ways.append((op, float(inner)))
+        for op in self._wrappers:
+            with np.errstate(all="ignore"):
+                inner = op.inverses[0](np.float64(value))
+                slope = (op.apply(inner * (1 + 1e-6)) - op.apply(inner)) / (1e-6 * value)
+            if 0 < abs(slope) < 1 / 3:  # a node costs at least log 3
+                ways.append((op, float(inner)))
         return ways
 
     def _wrapping_may_pay(self, optimum: Optimum) -> bool:
         """The library leaves out subtrees without a variable, but exp(a) can be a cheaper way to send a ~ 1."""
-        if complexity(optimum.tree) >= self.library.max_complexity or self.scorer.criterion.name == "fbf":
+        full = complexity(optimum.tree) >= self.library.max_complexity
+        if full or not self._wrappers or self.scorer.criterion.name == "fbf":
             return False
         orbit = (sign * value**power for value in optimum.theta if value for sign in (1, -1) for power in (1, -1))
         return any(self._wrappings(value) for value in orbit)

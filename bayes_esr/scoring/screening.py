@@ -5,6 +5,7 @@ Nothing here depends on the criterion or the priors, so one screening serves eve
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,28 @@ from bayes_esr.scoring.priors import NodeCount
 # Each heat after the first takes the leading classes: this share of all, but at least and at most so many.
 _HEATS = ((0.2, 2000, 200_000), (0.05, 1500, 40_000), (0.02, 1000, 10_000), (0.01, 500, 3000))
 _BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
-_CHUNK = 4096  # classes in one piece of work
+_CHUNK = 8192  # classes in one job, at most
+_CHUNK_WORK = 2**19  # and their number times the work of one evaluation
+_LONG = 8000  # classes, from which a screening repays compiling more kernels
 
-# One piece of work: a heat's number and settings, the classes' heads, their programs, and their incumbents.
-Job = tuple[int, Heat, np.ndarray, Source, np.ndarray]
-Runner = Callable[[Engine, Iterator[Job]], Iterator[Rough]]
+
+class Job(NamedTuple):
+    """One heat for some of the classes."""
+
+    number: int
+    heat: Heat
+    heads: np.ndarray
+    source: Source
+    incumbents: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Job":
+        return self._replace(heads=self.heads[index], source=self.source.take(index), incumbents=self.incumbents[index])
+
+    def run(self, engine: Engine) -> Rough:
+        return engine.race(self.source, self.heat, self.incumbents)
+
+
+Runner = Callable[[Engine, Iterator[Job]], Iterator[Rough]]  # yields each job's fits, in order
 
 
 @dataclass(frozen=True)
@@ -41,7 +59,7 @@ class Screening:
 
 def run_here(engine: Engine, jobs: Iterator[Job]) -> Iterator[Rough]:
     """The default runner: this process, on all its cores."""
-    return (engine.race(source, heat, incumbents) for _, heat, _, source, incumbents in jobs)
+    return (job.run(engine) for job in jobs)
 
 
 def screen(
@@ -63,7 +81,7 @@ def screen(
     def jobs(number: int, heat: Heat, chunks: Sequence[np.ndarray]) -> Iterator[Job]:
         for chunk in chunks:
             codes = library.alphabet.translate(library.codes(heads[chunk]), fitter.alphabet)
-            yield number, heat, heads[chunk], Source(codes), fits.take(chunk).incumbents()
+            yield Job(number, heat, heads[chunk], Source(codes), fits.take(chunk).incumbents())
 
     for number, count in enumerate(np.repeat(places, effort).tolist()):
         chosen = np.arange(len(heads))
@@ -71,9 +89,9 @@ def screen(
             scores = fits.cost + function_costs + DescriptionLength().estimate(fits, counts)
             chosen = np.union1d(leading(scores, count), leading(fits.cost, int(_BY_FIT_ALONE * count)))
             chosen = chosen[(counts[chosen] > 0) & ~fits.settled[chosen]]
-        size = max(1, min(_CHUNK * 4 if len(chosen) > 32 * _CHUNK else _CHUNK, int(2e7 / fitter.rough.work)))
+        size = int(np.clip(_CHUNK_WORK / fitter.rough.work, 64, _CHUNK))
         chunks = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-        heat = fitter.heat(seed, 0, number, length=1 if number < effort else 1.5)
+        heat = fitter.heat(seed, 0, number, length=1 if number < effort else 1.5)._replace(is_long=len(heads) > _LONG)
         for chunk, found in zip(chunks, runner(fitter.rough, jobs(number, heat, chunks))):
             fits.improve(chunk, found)
             advance(len(chunk))
