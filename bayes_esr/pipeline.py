@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -15,6 +14,7 @@ from bayes_esr.library import load_library
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.arrays import as_floats
 from bayes_esr.likelihoods.checks import check_likelihood
+from bayes_esr.limits import check_whole_numbers
 from bayes_esr.progress import Progress
 from bayes_esr.results import Model, Results
 from bayes_esr.results.results import Settings, rank
@@ -128,10 +128,3 @@ def _start_vector(start: Mapping[str, float] | Sequence[float], names: tuple[str
     if vector.shape != (len(names),):
         raise ValueError(f"start must hold a number for each of {list(names)}, got shape {vector.shape}.")
     return vector
-
-
-def check_whole_numbers(**values: tuple[Any, int]) -> None:
-    """Each keyword gives a value and the least that it may be."""
-    for name, (value, least) in values.items():
-        if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-            raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")

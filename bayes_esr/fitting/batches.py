@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_esr.expressions import Alphabet
-from bayes_esr.fitting import kernels
+from bayes_esr.fitting import compiling
 from bayes_esr.fitting.programs import Shape, Source, room_needed
 
 _CPU_BATCH = 256  # programs in one call
@@ -45,7 +45,7 @@ def run_batches(
     for count, room in sorted({*zip(slots.tolist(), rooms.tolist())}, reverse=True):
         plan, index = plan_for(count), np.flatnonzero((slots == count) & (rooms == room))
         shape = Shape(plan.width, standard.rows * room, standard.temporaries * room)
-        if kernels.in_lockstep():
+        if compiling.in_lockstep():
             size = step = int(
                 np.clip(2 ** np.floor(np.log2(_LOCKSTEP_VALUES / (plan.lanes * work))), 1, _MOST_IN_LOCKSTEP)
             )

@@ -1,7 +1,7 @@
 """Compiles kernels so that one compilation serves every data set of the same size, in later runs too."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -39,3 +39,24 @@ def compile_kernel(function: Callable[..., Any], *example: Any) -> Callable[...,
         )
     compiled, structure = lowered.compile(), jax.tree.structure(outputs)
     return lambda *args: jax.tree.unflatten(structure, compiled(constants, *jax.tree.leaves(args)))
+
+
+class Kernels:
+    """Compiles each kernel once, however many threads ask for it."""
+
+    def __init__(self) -> None:
+        self._compiled: dict[Hashable, Callable[..., Any]] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def call(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
+        key = key, in_lockstep()
+        with jax.enable_x64(True):  # the setting belongs to the thread
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._compiled:
+                    self._compiled[key] = compile_kernel(function, *args)
+            return jax.block_until_ready(self._compiled[key](*args))
+
+
+def in_lockstep() -> bool:
+    """Whether the functions of a batch advance together, as suits a GPU."""
+    return jax.default_backend() != "cpu"

@@ -1,7 +1,5 @@
 """Runs the kernels for one likelihood: groups programs by shape, compiles on demand, and uses every core."""
 
-import threading
-from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 from bayes_esr.expressions import Alphabet
 from bayes_esr.fitting import kernels
 from bayes_esr.fitting.batches import Batch, Plan, run_batches
-from bayes_esr.fitting.compiling import compile_kernel
+from bayes_esr.fitting.compiling import Kernels
 from bayes_esr.fitting.interpreter import Interpreter
 from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
@@ -73,23 +71,7 @@ class Rough(NamedTuple):
         return np.where(np.isfinite(self.cost)[:, None], self.theta, np.nan)
 
 
-class _Kernels:
-    """Compiles each kernel once, however many threads ask for it."""
-
-    def __init__(self) -> None:
-        self._compiled: dict[Hashable, Callable[..., Any]] = {}
-        self._locks: dict[Hashable, threading.Lock] = {}
-
-    def call(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
-        key = key, kernels.in_lockstep()
-        with jax.enable_x64(True):  # the setting belongs to the thread
-            with self._locks.setdefault(key, threading.Lock()):
-                if key not in self._compiled:
-                    self._compiled[key] = compile_kernel(function, *args)
-            return jax.block_until_ready(self._compiled[key](*args))
-
-
-_STARTS = _Kernels()  # these do not depend on the likelihood
+_STARTS = Kernels()  # these do not depend on the likelihood
 
 
 class Engine:
@@ -99,7 +81,7 @@ class Engine:
         self.likelihood, self.alphabet, self.threads = likelihood, alphabet, cores()
         self.objective = Objective(likelihood.padded())
         self.work = check_likelihood(self.objective.likelihood).work
-        self._kernels = _Kernels()
+        self._kernels = Kernels()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.likelihood, self.alphabet)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_esr.expressions import Alphabet
+from bayes_esr.fitting import compiling
 from bayes_esr.fitting.interpreter import Interpreter, read, write
 from bayes_esr.fitting.objective import Local, Objective, unit
 from bayes_esr.fitting.optimiser import Course, Finish, race
@@ -34,7 +35,7 @@ class Polished(NamedTuple):
 
 def _over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
     """`one` for the first `count` programs. A CPU takes them in turn, so that its branches are real ones."""
-    if in_lockstep():
+    if compiling.in_lockstep():
         return jax.vmap(one)(*batched)
     size = len(jax.tree.leaves(batched)[0])
     traced = jax.jit(one)
@@ -45,11 +46,6 @@ def _over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
         return jax.tree.map(lambda whole, part: write(whole, part, index), outputs, result)
 
     return lax.fori_loop(0, count, fill, jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), shapes))
-
-
-def in_lockstep() -> bool:
-    """Whether the functions of a batch advance together, as suits a GPU."""
-    return jax.default_backend() != "cpu"
 
 
 def starts_kernel(
