@@ -1,0 +1,159 @@
+"""A model's limits and logarithmic slopes, at 0, at infinity and at the edges of the data."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from numbers import Integral
+
+import jax
+import numpy as np
+
+from bayes_esr.expressions import Domain, evaluate, parameter_names
+from bayes_esr.inference.series import limit
+from bayes_esr.likelihoods.arrays import as_floats
+from bayes_esr.scoring import Candidate, Scorer
+
+_STEP = 1e-6  # in log(x), for the slope at an edge
+
+
+class End:
+    """What a function does at one end of its range. A number that cannot be decided is NaN.
+
+    Attributes:
+        x: 0, infinity, or an edge of the data.
+        limit: of f, which may be infinite. At an edge, its value.
+        slope: the power of x that f follows, d log|f| / d log(x). It is infinite where f outruns every power.
+        limit_band, slope_band: (lower, upper), from the errors of the parameters. Computed when first read.
+    """
+
+    def __init__(
+        self,
+        x: float,
+        measure: Callable[[np.ndarray], np.ndarray],
+        theta: np.ndarray,
+        draws: Callable[[], np.ndarray],
+        level: float,
+    ) -> None:
+        """`measure` takes rows of parameters to rows of (limit, slope)."""
+        self.x, self._measure, self._draws, self._level = x, measure, draws, level
+        self.limit, self.slope = measure(theta[None])[0].tolist()
+
+    @property
+    def behaviour(self) -> str:
+        """One of "constant" (a finite limit other than 0), "zero", "infinite" and "undecided"."""
+        if math.isnan(self.limit):
+            return "undecided"
+        return "infinite" if math.isinf(self.limit) else "constant" if self.limit else "zero"
+
+    @cached_property
+    def _bands(self) -> list[tuple[float, float]]:
+        return [_band(column, self._level) for column in self._measure(self._draws()).T]
+
+    @property
+    def limit_band(self) -> tuple[float, float]:
+        return self._bands[0]
+
+    @property
+    def slope_band(self) -> tuple[float, float]:
+        return self._bands[1]
+
+    def __repr__(self) -> str:
+        where = f"x -> {self.x:g}" if self.x in (0, math.inf) else f"x = {self.x:.4g}"
+        return f"{where}: f {_describe(self.limit, self.limit_band)}, slope {_describe(self.slope, self.slope_band)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Asymptotes:
+    """The four ends. `lowest` and `highest` are the data's edges, and are None if those are not known."""
+
+    zero: End
+    lowest: End | None
+    highest: End | None
+    infinity: End
+
+    def __repr__(self) -> str:
+        return "\n".join(repr(end) for end in (self.zero, self.lowest, self.highest, self.infinity) if end)
+
+
+def asymptotes(
+    candidate: Candidate,
+    domain: Domain,
+    scorer: Scorer | None,
+    *,
+    edges: Sequence[float] | None = None,
+    at: Mapping[str, float] | None = None,
+    level: float = 0.95,
+    draws: int = 1000,
+    seed: int = 0,
+) -> Asymptotes:
+    """Limits and logarithmic slopes as x goes to 0 from above and to +infinity, and at the data's edges.
+
+    Example: ``results.probability(lambda model: model.asymptotes().zero.behaviour == "constant")``
+
+    Args:
+        edges: the lowest and highest x, in place of the data's.
+        at: with several variables, the values at which all but one are held.
+        level: the probability inside each band.
+        draws: of the parameters, from the normal approximation to their posterior, for the bands.
+    """
+    held = {name: float(as_floats(f"at[{name!r}]", value)) for name, value in (at or {}).items()}
+    free = [name for name in domain.names if name not in held]
+    if len(free) != 1 or not set(held) <= set(domain.names):
+        raise ValueError(f"at must give a value for all but one of the variables {domain.names}, got {list(held)}.")
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
+    if not isinstance(draws, Integral) or draws < 2:
+        raise ValueError(f"draws must be a whole number, at least 2, got {draws!r}.")
+    if edges is None and scorer is not None:
+        column = scorer.likelihood.x[:, domain.names.index(free[0])]
+        edges = column.min(), column.max()
+    if edges is not None and (as_floats("edges", edges).shape != (2,) or edges[0] > edges[1]):
+        raise ValueError(f"edges must be the lowest and the highest x, got {edges!r}.")
+    fit = candidate if scorer is None else scorer.exact(candidate)
+    names = parameter_names(fit.tree)
+
+    def far(at_infinity: bool, thetas: np.ndarray) -> np.ndarray:
+        found = np.full((len(thetas), 2), np.nan)
+        for row in np.flatnonzero(np.isfinite(thetas).all(axis=1)):
+            found[row] = limit(fit.tree, held | dict(zip(names, thetas[row].tolist())), free[0], at_infinity)
+        return found
+
+    def near(x: float, thetas: np.ndarray) -> np.ndarray:
+        values = {name: np.float64(value) for name, value in held.items()} | dict(zip(names, thetas.T))
+        points = x * np.exp([[-_STEP], [0], [_STEP]])
+        with jax.enable_x64(True), np.errstate(all="ignore"):  # a user's own operator is written in JAX
+            below, value, above = np.broadcast_to(evaluate(fit.tree, values | {free[0]: points}), (3, len(thetas)))
+            return np.stack([value, (above - below) / (2 * _STEP * value)], axis=1)
+
+    end = partial(End, theta=fit.theta, draws=cache(partial(_draw, fit, draws, seed)), level=level)
+    lowest, highest = (None, None) if edges is None else (end(float(x), partial(near, x)) for x in edges)
+    return Asymptotes(end(0.0, partial(far, False)), lowest, highest, end(math.inf, partial(far, True)))
+
+
+def _draw(fit: Candidate, count: int, seed: int) -> np.ndarray:
+    """Rows of parameters, in pairs on either side of the best fit. NaN where the errors are not known."""
+    with np.errstate(all="ignore"):
+        correlation = fit.covariance / np.outer(fit.errors, fit.errors)
+    if not len(fit.theta) or not np.isfinite(correlation).all():
+        return fit.theta[None] * np.nan
+    random = np.random.default_rng(seed)
+    steps = random.multivariate_normal(0 * fit.theta, correlation, count // 2, check_valid="ignore") * fit.errors
+    return fit.theta + np.concatenate([steps, -steps])
+
+
+def _band(values: np.ndarray, level: float) -> tuple[float, float]:
+    """The central interval, unless more draws are undecided than one tail holds."""
+    tail = (1 - level) / 2
+    if np.isnan(values).mean() > tail:
+        return math.nan, math.nan
+    lower, upper = np.quantile(values[~np.isnan(values)], [tail, 1 - tail], method="inverted_cdf")
+    return float(lower), float(upper)
+
+
+def _describe(value: float, band: tuple[float, float]) -> str:
+    if math.isnan(value):
+        return "undecided"
+    if math.isnan(band[0]):
+        return f"{value:.4g} (band undecided)"
+    return f"{value:.4g}" + (f" ({band[0]:.4g} to {band[1]:.4g})" if band[0] != band[1] else "")
