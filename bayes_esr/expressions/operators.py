@@ -43,6 +43,13 @@ class Operator:
     def __post_init__(self) -> None:
         object.__setattr__(self, "symbol", self.symbol or self.name)
 
+    def __call__(self, *args: Any) -> Any:
+        """`apply`, which for NumPy arrays gives a float64 NumPy array even if it is written in JAX."""
+        if BUILT_IN.get(self.name) is self or namespace(*args) is not np:
+            return self.apply(*args)
+        with jax.enable_x64(True):
+            return np.array(self.apply(*map(jax.numpy.asarray, args)))
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A built-in travels by name, so that it is the same object in a worker.
         return (_built_in, (self.name,)) if BUILT_IN.get(self.name) is self else super().__reduce_ex__(protocol)

@@ -127,7 +127,7 @@ def evaluate(tree: Tree, values: Mapping[str, Any]) -> Any:
 
     def value(node: Tree) -> Any:
         if isinstance(node, Call):
-            return node.operator.apply(*map(value, node.args))
+            return node.operator(*map(value, node.args))
         return values[node.name] if isinstance(node, Variable | Parameter) else np.float64(node.value)
 
     with np.errstate(all="ignore"):

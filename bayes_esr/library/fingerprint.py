@@ -42,7 +42,7 @@ class Probe:
     def apply(op: Operator, *args: np.ndarray) -> np.ndarray:
         """The operator's values, with what is left of an exact cancellation set to zero."""
         with np.errstate(all="ignore"):
-            values = np.array(op.apply(*args), float, copy=None)
+            values = op(*args)
             if op is ADD or op is SUBTRACT:
                 values[np.abs(values) < 1e-12 * np.abs(args[0])] = 0
         return values

@@ -77,8 +77,7 @@ class Model:
         """f itself, at points given as for the likelihood. Named columns may come in any order."""
         columns = np.broadcast_arrays(*(np.asarray(c, float) for c in split_columns(self.domain.names, x)))
         values = dict(zip(self.parameters, self.candidate.theta)) | dict(zip(self.domain.names, columns))
-        with jax.enable_x64(True):  # a user's own operator is written in JAX
-            return np.array(np.broadcast_to(evaluate(self.tree, values), columns[0].shape))
+        return np.array(np.broadcast_to(evaluate(self.tree, values), columns[0].shape))
 
     def to_numpy(self) -> Callable[..., np.ndarray]:
         """f as a NumPy function, which holds no data."""

@@ -139,7 +139,7 @@ class Refiner:
         for op in self._wrappers:
             with np.errstate(all="ignore"):
                 inner = op.inverses[0](np.float64(value))
-                slope = (op.apply(inner * (1 + 1e-6)) - op.apply(inner)) / (1e-6 * value)
+                slope = (op(inner * (1 + 1e-6)) - op(inner)) / (1e-6 * value)
             if 0 < abs(slope) < 1 / 3:  # a node costs at least log 3
                 ways.append((op, float(inner)))
         return ways

@@ -1,0 +1,186 @@
+"""The library against plain brute force, and its cache."""
+
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations, product
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from brute_force import all_trees
+from scipy.optimize import least_squares
+
+import bayes_esr as esr
+from bayes_esr.expressions import Domain, evaluate, nodes, parameter_names, parse, resolve_operators, to_text
+from bayes_esr.library import Members, count_classes, count_trees, enumeration, load_library
+from bayes_esr.library.identities import IDENTITIES
+from bayes_esr.scoring import NodeCount
+
+POSITIVE = Domain(("x",))
+SIGNED = Domain(("x",), frozenset("x"))
+CORE = resolve_operators("core")
+
+
+def curve(tree, theta, points):
+    values = points | dict(zip(parameter_names(tree), np.asarray(theta, float).T[..., None]))
+    return np.broadcast_to(evaluate(tree, values), (*np.shape(theta)[:-1], len(points["x"])))
+
+
+def reproduces(tree, target, theta, points):
+    """Whether some parameters make `tree` draw `target`, where that is finite."""
+    usable = np.isfinite(target)
+    points, target = {name: column[usable] for name, column in points.items()}, target[usable]
+    count = len(parameter_names(tree))
+
+    def misfit(values):
+        with np.errstate(all="ignore"):
+            return np.nan_to_num((curve(tree, values, points) - target) / (0.01 + np.abs(target)), nan=1e9).clip(
+                -1e9, 1e9
+            )
+
+    values = [*theta, 1.0]
+    if count < 3:
+        values += [*np.exp(theta), *np.log(np.abs(theta)), *np.sin(theta), *(a / b for a, b in permutations(theta, 2))]
+    orbit = [sign * value**power for value in values for sign in (1, -1) for power in (1, -1)]
+    random = np.random.default_rng(0)
+    starts = np.array([*product(orbit, repeat=count), *random.standard_cauchy((200, count))])
+    errors = np.abs(misfit(starts)).max(axis=1, initial=0)
+    if errors.min() < 1e-7 or not count:
+        return errors.min() < 1e-7
+    tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "x_scale": "jac", "max_nfev": 200}
+    best = np.argsort(np.median(np.abs(misfit(starts)), axis=1))[:40]
+    return any(np.abs(least_squares(misfit, starts[i], **tight).fun).max() < 1e-6 for i in best)
+
+
+def sample_points(domain):
+    random = np.random.default_rng(1)
+    sizes = np.geomspace(0.02, 30, 24)
+    return {
+        n: random.permutation(sizes * np.where(np.arange(24) % 2 * (n in domain.signed), -1, 1)) for n in domain.names
+    }
+
+
+@pytest.mark.parametrize(
+    ("operators", "domain", "top"),
+    [
+        ("core", POSITIVE, 6),
+        ("core", SIGNED, 6),
+        ("oscillatory", SIGNED, 6),
+        ("exp_log", POSITIVE, 6),
+        ("extended", SIGNED, 5),
+        ("core", Domain(("x", "y"), frozenset("y")), 5),
+    ],
+    ids=lambda value: "-".join(sorted(value.signed)) or "positive" if isinstance(value, Domain) else None,
+)
+def test_every_tree_belongs_to_a_class_that_reproduces_it(operators, domain, top):
+    operators, points = resolve_operators(operators), sample_points(domain)
+    library = load_library(operators, top, domain)
+    heads = {
+        head: library.alphabet.tree(codes) for head, codes in zip(library.classes(), library.codes(library.classes()))
+    }
+    trees = all_trees(operators, domain.names, top)
+    assert len(trees) == count_trees(operators, len(domain.names), top)
+    lost, tried = [], set()
+    for tree in trees:
+        theta = [1.31, -0.73, 0.57][: len(parameter_names(tree))]
+        target, head = curve(tree, theta, points), library.classify(tree)
+        if (head, target.tobytes()) in tried:
+            continue
+        tried.add((head, target.tobytes()))
+        largest = np.max([np.abs(curve(node, own_values(node, theta), points)) for node in nodes(tree)], axis=0)
+        target = np.where(largest < 1e5, target, np.nan)  # beyond this, rounding error swamps sin or a difference
+        if head is None:  # allowed only for trees that divide by, or take the log of, an exact zero
+            is_lost = np.isfinite(largest).any()
+        else:
+            is_lost = not reproduces(heads[head], target, theta, points)
+        lost += [to_text(tree, domain)] * bool(is_lost)
+    assert lost == []
+
+
+def own_values(node, theta):
+    return [theta[int(name[1:])] for name in parameter_names(node)]
+
+
+@pytest.mark.parametrize("line", IDENTITIES.strip().splitlines(), ids=str.strip)
+def test_each_identity_joins_two_sides_that_reproduce_each_other(line):
+    for name, text in {"F": "(x*x)", "G": "(x**x)", "U": "(x*x)", "P": "(x*x)"}.items():
+        line = line.replace(name, text)
+    sides = [esr.expressions.number_parameters(parse(side.strip())) for side in line.split("=")]
+    points = {"x": np.linspace(0.3, 1.6, 12)}
+    for ours, theirs in permutations(sides):
+        theta = [1.31, 0.73, 0.57, 0.9][: len(parameter_names(ours))]
+        assert reproduces(theirs, curve(ours, theta, points), theta, points)
+
+
+def test_members_hold_the_cheapest_spelling_of_every_class():
+    library = load_library(CORE, 7, POSITIVE)
+    members, prior = Members(library, by_shape=False), NodeCount()
+    cheapest = defaultdict(lambda: np.inf)
+    for tree in all_trees(CORE, "x", 7):
+        head = library.classify(tree)
+        if head is not None and len(parameter_names(tree)) == library.forms["parameters"][head]:
+            cheapest[head] = min(cheapest[head], prior.tree_cost(tree))
+    for head in library.classes().tolist():
+        ours = min(prior.tree_cost(tree) for form in members.forms(head) for tree in members.spellings(form))
+        assert ours == pytest.approx(cheapest[head])
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same_if_positive", "same_if_signed"),
+    [
+        ("a0*x", "x/a0", True, True),
+        ("a0*(x + a1)", "a0 + a1*x", True, True),
+        ("a0*a1*x", "x*inv(a0)", True, True),
+        ("a0 + a1*x**3", "a0 - x*x*x/a1", True, True),
+        ("pow(x, x/x)", "x", True, False),
+        ("pow(x, a0)*x", "pow(x, a0)", True, False),
+        ("pow(a0, x)", "a0*pow(a1, x)", False, False),
+    ],
+)
+def test_merges_respect_the_sign_of_the_data(one, other, same_if_positive, same_if_signed):
+    for domain, same in ((POSITIVE, same_if_positive), (SIGNED, same_if_signed)):
+        library = load_library(CORE, 9, domain)
+        heads = [library.classify(parse(formula)) for formula in (one, other)]
+        assert None not in heads and (heads[0] == heads[1]) == same
+
+
+def test_tree_counts_match_the_published_ones():
+    assert [count_trees(CORE, 1, top) for top in (7, 10, 12)] == [19_114, 4_103_220, 170_641_224]
+
+
+def test_extrapolated_count_is_close():
+    assert count_classes(CORE, POSITIVE, 10) == pytest.approx(len(load_library(CORE, 10, POSITIVE).classes()), rel=0.2)
+
+
+def test_values_recomputed_to_save_memory_give_the_same_library(tmp_path, monkeypatch):
+    kept = load_library(CORE, 8, POSITIVE)
+    monkeypatch.setenv("BAYES_ESR_CACHE", str(tmp_path))
+    monkeypatch.setattr(enumeration, "_KEPT_BYTES", 2000)
+    np.testing.assert_array_equal(load_library(CORE, 8, POSITIVE).forms, kept.forms)
+
+
+def test_a_truncated_cache_file_is_rebuilt(tmp_path, monkeypatch):
+    monkeypatch.setenv("BAYES_ESR_CACHE", str(tmp_path))
+    with ThreadPoolExecutor(2) as pool:  # two writers at once
+        first, _ = pool.map(lambda _: load_library(CORE, 5, POSITIVE), range(2))
+    (path,) = tmp_path.rglob("*.npz")
+    whole = path.read_bytes()
+    for length in (0, 100, len(whole) // 2):
+        path.write_bytes(whole[:length])
+        np.testing.assert_array_equal(load_library(CORE, 5, POSITIVE).forms, first.forms)
+        assert path.stat().st_size == len(whole)
+
+
+def test_a_cache_folder_that_cannot_be_written_is_no_obstacle(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("BAYES_ESR_CACHE", str(tmp_path / "file" / "cache"))
+    assert len(load_library(CORE, 2, POSITIVE).classes()) == 3  # a0, x and inv(x)
+
+
+def test_an_operator_redefined_under_its_old_name_gets_a_new_library(tmp_path, monkeypatch):
+    monkeypatch.setenv("BAYES_ESR_CACHE", str(tmp_path))
+    sizes = [
+        len(load_library(resolve_operators(["+", esr.Operator("g", 1, apply)]), 3, POSITIVE).classes())
+        for apply in (jnp.sinh, jnp.negative)
+    ]
+    assert sizes == [6, 5]  # a0, x, x + x, a0 + x, g(x), and g(g(x)) unless that is x
