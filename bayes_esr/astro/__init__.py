@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from bayes_esr.astro.acceleration import DOUBLE_POWER_LAW, RAR, SIMPLE, radial_acceleration
 from bayes_esr.astro.candles import supernovae
 from bayes_esr.astro.clocks import hubble_rates
 from bayes_esr.astro.cosmography import H0, LAMBDA_FLUID, LAMBDA_FLUID_SHAPE, LCDM, LCDM_SHAPE, Om, q0, w
 from bayes_esr.astro.distances import comoving_distance
 from bayes_esr.astro.rulers import bao
+from bayes_esr.astro.slow_roll import QUADRATIC, QUARTIC, STAROBINSKY, inflation, observables, plot_potential
 from bayes_esr.astro.surveys import chronometers, desi_bao, pantheon_plus, union3
 from bayes_esr.likelihoods import Likelihood
 
@@ -18,23 +20,34 @@ DATASETS: dict[str, Callable[[], Likelihood]] = {
     "pantheon-plus": pantheon_plus,
     "union3": union3,
     "desi-bao": desi_bao,
+    "inflation": inflation,
 }
 
 __all__ = [
     "DATASETS",
+    "DOUBLE_POWER_LAW",
     "H0",
     "LAMBDA_FLUID",
     "LAMBDA_FLUID_SHAPE",
     "LCDM",
     "LCDM_SHAPE",
     "Om",
+    "QUADRATIC",
+    "QUARTIC",
+    "RAR",
+    "SIMPLE",
+    "STAROBINSKY",
     "bao",
     "chronometers",
     "comoving_distance",
     "desi_bao",
     "hubble_rates",
+    "inflation",
+    "observables",
     "pantheon_plus",
+    "plot_potential",
     "q0",
+    "radial_acceleration",
     "supernovae",
     "union3",
     "w",

@@ -18,7 +18,7 @@ from bayes_esr.likelihoods import Function, Gaussian, Likelihood, Residuals
 from bayes_esr.likelihoods.arrays import as_vector
 
 SPEED_OF_LIGHT = 299_792.458  # km/s
-_MOST_DOUBT = 0.3  # standard deviations of the data by which the integral's error bound may move the prediction
+_MOST_DOUBT = 0.3  # standard deviations of the data by which the integral's estimated error may move the prediction
 
 
 def as_redshifts(z: Any, allow_zero: bool = False) -> np.ndarray:
@@ -56,8 +56,8 @@ class Grid:
         self._jacobian = x * half
         self._per_u = 1 / (self.edges[:-1, None] + half * (at_anchors + 1))
         self._earlier = np.tri(panels, k=-1)
-        self._to_anchors = (legendre.legval(at_anchors, legendre.legint(_to_legendre(nodes), lbnd=-1))).copy()
-        self._tail, self._series = _to_legendre(nodes)[-2:].T.copy(), _to_legendre(anchors)
+        self._to_anchors = legendre.legval(at_anchors, legendre.legint(_to_legendre(nodes), lbnd=-1))
+        self._tail, self._series = _to_legendre(nodes)[-2:].T, _to_legendre(anchors)
 
     def _integrand(self, squares: Array) -> Array:
         return lax.rsqrt(squares[2:]).reshape(self._jacobian.shape) * self._jacobian
@@ -144,6 +144,7 @@ class Distances(Likelihood):
         defined = (squares[0] > 0) & (squares[1] > 0)
         if not self.is_rough:
             # Otherwise an optimiser could put a spike on one node, and profit from a distance that is not there.
+            squares, mean = lax.stop_gradient((squares, mean))
             shifted = compare(mean + self.grid.error(squares, mean))
             defined &= jnp.sum((shifted.whitened - residuals.whitened) ** 2) < _MOST_DOUBT**2
         return residuals._replace(log_norm=jnp.where(defined, self.log_norm - jnp.asarray(self.rest) / 2, jnp.nan))

@@ -63,7 +63,9 @@ class AcousticScale(Distances):
         for name, powers in _POWERS.items():
             rows, curve = self.quantities == name, partial(_curve, np.array(powers))
             if rows.any():
-                panels.append(Panel(self.z[rows], self.table.y[rows], self.error_bars[rows], curve, "z", f"{name} / rd"))
+                panels.append(
+                    Panel(self.z[rows], self.table.y[rows], self.error_bars[rows], curve, "z", f"{name} / rd")
+                )
         return panels
 
 
