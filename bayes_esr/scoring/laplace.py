@@ -14,10 +14,12 @@ from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty
 from bayes_esr.fitting.objective import unit
 from bayes_esr.likelihoods.nuisance import Nuisance, prior_range
 from bayes_esr.scoring.criteria import Criterion
+from bayes_esr.scoring.edges import log_edge_integral
 from bayes_esr.scoring.optimum import Optimum, polish_trees
 
 _WIDTH = 3  # of the default prior, in units of the parameter or its error, whichever is larger
-_SEPARATE = 2  # errors from zero, beyond which a mode and its mirror image are two
+_CLEAR = 3  # errors between a nuisance and its bounds, beyond which it is integrated as a Gaussian
+_SKEWED = 0.3  # relative error of a positive nuisance beyond which it is not
 _CHUNK = 2**16  # screened fits at once
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
@@ -25,6 +27,19 @@ _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 def default_widths(theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Of the default prior, a normal at zero. A parameter with no finite error goes by its size alone."""
     return _WIDTH * np.where(np.isfinite(errors) & (errors > 0), np.maximum(np.abs(theta), errors), unit(theta))
+
+
+def _log_gaussian(hessian: np.ndarray) -> float:
+    """log of the integral of exp(-x H x / 2)."""
+    scaled, scales = curvature.correlation(hessian)
+    return float(len(hessian) * _HALF_LOG_2PI - np.log(scales).sum() - np.linalg.slogdet(scaled)[1] / 2)
+
+
+def _is_smooth(mode: Optimum, name: str, error: float) -> bool:
+    """Whether a Gaussian describes a nuisance that has this error in its coordinate."""
+    spec = mode.fitter.likelihood.nuisance[name]
+    room = min(abs(mode.coordinates[name] - bound) for bound in spec.bounds)
+    return room > _CLEAR * error and not (spec.logarithmic and error > _SKEWED)
 
 
 class Laplace(Criterion):
@@ -42,7 +57,7 @@ class Laplace(Criterion):
             low, high = prior_range("parameter_prior", prior)
             self._penalty = Penalty(prior.log_prob, low, high)
 
-    def _log_prior(self, theta: np.ndarray) -> np.ndarray:
+    def log_prior(self, theta: np.ndarray) -> np.ndarray:
         """Under the user's prior, for each element."""
         inside = (theta > self._penalty.low) & (theta < self._penalty.high)
         size = 2 ** theta.size.bit_length()  # few shapes, since JAX compiles for each
@@ -55,70 +70,114 @@ class Laplace(Criterion):
         return Nuisance.of("parameter_prior", self.prior).start
 
     def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
-        if self.prior is None:
-            widths = [default_widths(each.theta, each.errors) for each in optima]
-            starts = [each.theta for each in optima]
-        else:
-            optima = [self._likeliest_mirror(each) for each in optima]
-            widths = [np.ones(each.count) for each in optima]
-            starts = [self._inside(each.theta) for each in optima]
+        optima = [self._likeliest_mirror(each) for each in optima]
+        modes = self.modes(optima, fitter)
+        return [(self.minus_log_z(mode, best) - best.fit.cost, best) for mode, best in zip(modes, optima)]
+
+    def widths(self, theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Each parameter divided by its width follows `prior`, or by default a standard normal."""
+        return default_widths(theta, errors) if self.prior is None else np.ones(len(theta))
+
+    def modes(self, optima: Sequence[Optimum], fitter: Fitter) -> list[Optimum]:
+        """The maximum of the posterior that lies nearest each maximum of the likelihood."""
+        starts = [self._inside(self._likeliest_mirror(each).theta) for each in optima]
+        widths = [self.widths(each.theta, each.errors) for each in optima]
         free = fitter.whole.objective.free
         nuisance = np.array([[each.coordinates[name] for name in free] for each in optima])
-        modes = polish_trees(
-            fitter, [each.tree for each in optima], starts, nuisance, widths=widths, penalty=self._penalty
-        )
-        return [(self._minus_log_z(mode, best) - best.fit.cost, best) for mode, best in zip(modes, optima)]
+        trees = [each.tree for each in optima]
+        return polish_trees(fitter, trees, starts, nuisance, widths=widths, penalty=self._penalty)
 
     def _inside(self, theta: np.ndarray) -> np.ndarray:
         """The nearest point a little way inside the prior's support."""
+        if self.prior is None:
+            return theta
         low, high = (
             bound + 1e-3 * (self._typical - bound) if math.isfinite(bound) else bound for bound in self._penalty[1:]
         )
-        return np.where(np.isfinite(self._log_prior(theta)), theta, theta.clip(low, high))
+        return np.where(np.isfinite(self.log_prior(theta)), theta, theta.clip(low, high))
 
     def _likeliest_mirror(self, optimum: Optimum) -> Optimum:
-        if len(optimum.mirrors) == 1:
+        if self.prior is None or len(optimum.mirrors) == 1:
             return optimum
-        return optimum.mirrored(optimum.mirrors[self._log_prior(optimum.mirrors * optimum.theta).sum(axis=1).argmax()])
+        return optimum.mirrored(optimum.mirrors[self.log_prior(optimum.mirrors * optimum.theta).sum(axis=1).argmax()])
 
-    def _minus_log_z(self, mode: Optimum, best: Optimum) -> float:
+    def minus_log_z(self, mode: Optimum, best: Optimum) -> float:
+        """Of one function, given the maxima of its posterior and of its likelihood."""
         if not mode.is_defined or not np.isfinite(mode.fit.penalty):
             return math.inf
-        count, units = mode.count, unit(mode.theta)
-        specs = [mode.fitter.likelihood.nuisance[name] for name in mode.loose]
-        hessian = mode.hessian + np.diag(np.pad(mode.fit.penalty_curvature, (0, len(specs))))
-        total = mode.fit.cost + mode.fit.penalty - np.log(units).sum() - len(hessian) * _HALF_LOG_2PI
-
-        # A posterior is no wider than a prior with edges, however flat the likelihood is.
-        ranges = [*np.broadcast_to(self._penalty.high - self._penalty.low, count) / units]
-        for name, spec in zip(mode.loose, specs):
-            ranges.append(spec.bounds[1] - spec.bounds[0])
-            if spec.measurement is None:
-                total += math.log(ranges[-1])
-            elif spec.logarithmic:  # its prior is already in the cost, as a density in the value itself
-                total -= mode.coordinates[name]
-        with np.errstate(over="ignore"):
-            least = np.maximum(
-                2 * np.pi / np.square(ranges), np.pad(np.abs(mode.fit.penalty_curvature), (0, len(specs)))
-            )
-        np.fill_diagonal(hessian, np.maximum(np.abs(np.diagonal(hessian)), least))
-        scaled, scales = curvature.correlation(hessian)
-        total += np.log(np.where(scales > 0, scales, 1)).sum()
+        count, units, specs = mode.count, unit(mode.theta), mode.fitter.likelihood.nuisance
+        hessian = self.hessian(mode)
         # Correlations and mirror images both raise Z. A singular fit gets neither, so redundancy never pays.
-        if not best.is_regular or not curvature.is_definite(hessian, rounding=1e-16):
-            return float(total)
-        errors = np.sqrt(np.diagonal(curvature.covariance(hessian, True))[:count]) * units
-        return float(total + np.linalg.slogdet(scaled)[1] / 2 - math.log(self._modes(mode, errors)))
+        regular = best.is_regular and bool(curvature.is_definite(hessian, rounding=1e-16))
+        if not regular:
+            hessian = np.diag(np.diagonal(hessian))
+        errors = np.sqrt(np.diagonal(curvature.covariance(hessian, True)))
+        smooth = [name for name, error in zip(mode.loose, errors[count:]) if _is_smooth(mode, name, error)]
+        kept = np.r_[:count, [count + mode.loose.index(name) for name in smooth]].astype(int)
+        hessian = hessian[np.ix_(kept, kept)]
 
-    def _modes(self, mode: Optimum, errors: np.ndarray) -> float:
-        """The mirror images of the mode, each weighted by its prior. Those that overlap it count once."""
+        log_z = np.log(units).sum() - mode.fit.cost - mode.fit.penalty + self._log_volume(hessian, mode, best)
+        for name, spec in specs.items():
+            if name not in smooth:
+                scaled, scales = curvature.correlation(hessian[:count, :count])
+                precisions, axes = np.linalg.eigh(scaled)
+                axes = (axes / np.sqrt(precisions.clip(min=1e-16))).T * units / scales
+                log_z += log_edge_integral(mode, name, axes, follow=regular)
+            elif spec.measurement is None:
+                log_z -= math.log(spec.bounds[1] - spec.bounds[0])
+            elif spec.logarithmic:  # its prior is already in the cost, as a density in the value itself
+                log_z += mode.coordinates[name]
+        return -float(log_z + (math.log(self._copies(mode, errors[:count] * units)) if regular else 0))
+
+    def hessian(self, mode: Optimum) -> np.ndarray:
+        """Of -log(L * prior), like `Optimum.hessian`. No direction is much flatter than its prior."""
+        own = np.pad(mode.fit.penalty_curvature, (0, len(mode.loose)))
+        hessian, least = mode.hessian + np.diag(own), np.abs(own)
+        if self.prior is not None:
+            # A width of 1 / density makes the prior integrate to 1. A range's own ends cut the Gaussian instead.
+            span = self._penalty.high - self._penalty.low
+            density = 0.01 / span if math.isfinite(span) else np.exp(self.log_prior(self._inside(mode.theta)))
+            least[: mode.count] = np.maximum(least[: mode.count], 2 * np.pi * (density * unit(mode.theta)) ** 2)
+        np.fill_diagonal(hessian, np.maximum(np.abs(np.nan_to_num(np.diagonal(hessian))), least).clip(min=1e-300))
+        return hessian
+
+    def _log_volume(self, hessian: np.ndarray, mode: Optimum, best: Optimum) -> float:
+        """log of the integral of the Gaussian about the mode, as far as the prior's support reaches."""
+        low, high = self._penalty[1:]
+        if math.isinf(low) and math.isinf(high):
+            return _log_gaussian(hessian)
+        from scipy.special import erf, erfcx
+
+        room = np.full((2, len(hessian)), np.inf)
+        room[:, : mode.count] = np.array([mode.theta - low, high - mode.theta]) / unit(mode.theta)
+        held = room.min(axis=0) <= 0
+        inner = hessian[np.ix_(~held, ~held)]
+        errors = np.sqrt(np.diagonal(curvature.covariance(inner, True)))
+        total = _log_gaussian(inner) + np.log(erf(room[:, ~held] / errors / math.sqrt(2)).mean(axis=0)).sum()
+        if held.any():
+            # There the density falls as a Gaussian's tail does. What the bound took from L says how far out.
+            order = np.argsort(~held, kind="stable")
+            precisions = np.abs(np.diagonal(curvature.marginalise(hessian[np.ix_(order, order)], held.sum())))
+            depth = math.sqrt(max(mode.fit.cost - best.fit.cost, 0) / held.sum())
+            with np.errstate(divide="ignore"):
+                widths = erfcx(depth) * np.sqrt(np.pi / 2 / precisions)
+            total += np.log(np.minimum(widths, room.max(axis=0)[held])).sum()
+        return float(total)
+
+    def _copies(self, mode: Optimum, errors: np.ndarray) -> float:
+        """The mirror images of the mode, each weighted by its prior.
+
+        A pair at d errors from zero counts as 2 Phi(d): two modes if they are well apart, and one at zero.
+        """
         signs = mode.mirrors
-        overlapping = ((signs > 0) | (np.abs(mode.theta) < _SEPARATE * errors)).all(axis=1)
+        if len(signs) == 1:
+            return 1
+        tails = [math.erfc(d / math.sqrt(2)) for d in ((signs < 0) * np.abs(mode.theta) / errors).max(axis=1)]
         weights = np.ones(len(signs))
-        if self.prior is not None and len(signs) > 1:
-            log_priors = self._log_prior(signs * mode.theta).sum(axis=1)
+        if self.prior is not None:
+            log_priors = self.log_prior(signs * mode.theta).sum(axis=1)
             weights = np.exp(log_priors - log_priors[0]) if np.isfinite(log_priors[0]) else np.eye(len(signs))[0]
-        return float(weights.sum() / weights[overlapping].sum())
+        return float(weights.sum() / (weights @ [tail / (2 - tail) for tail in tails]))
 
     def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
         chunks = [slice(start, start + _CHUNK) for start in range(0, len(counts), _CHUNK)]
@@ -138,7 +197,7 @@ class Laplace(Criterion):
         with np.errstate(all="ignore"):
             size = unit(fits.theta)
             densities = [
-                self._log_prior(sign * size**power * shift) + power * np.log(size)
+                self.log_prior(sign * size**power * shift) + power * np.log(size)
                 for sign, power in product((1, -1), repeat=2)
                 for shift in (1, 1 / (1 + errors))
             ]

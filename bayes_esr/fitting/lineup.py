@@ -1,18 +1,23 @@
 """Trees made ready for code that is compiled once and then run on each of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 
 from bayes_esr.expressions import Alphabet, Tree
+from bayes_esr.fitting.compiling import Kernels
+from bayes_esr.fitting.fitter import Fitter
 from bayes_esr.fitting.interpreter import Interpreter
 from bayes_esr.fitting.programs import Programs, Shape, assemble, room_needed, to_source
 
 _SLOTS = 4  # their number is a multiple of this
+_KERNELS: WeakKeyDictionary[Fitter, Kernels] = WeakKeyDictionary()
 
 
-class Batch:
+class Lineup:
     """Programs of one `shape`, and the `interpreter` that runs them."""
 
     def __init__(self, trees: Sequence[Tree], alphabet: Alphabet) -> None:
@@ -29,3 +34,8 @@ class Batch:
         """With zeros for the unused slots, on its last `axes` axes."""
         kept = array.ndim - axes
         return np.pad(array, [(0, 0)] * kept + [(0, self.shape.slots - size) for size in array.shape[kept:]])
+
+
+def run_compiled(fitter: Fitter, key: Hashable, kernel: Callable[..., Any], *args: Any) -> Any:
+    """``kernel(*args)`` as NumPy arrays. It is compiled once for each key, and kept as long as the fitter is."""
+    return jax.tree.map(np.asarray, _KERNELS.setdefault(fitter, Kernels()).call(key, kernel, *args))

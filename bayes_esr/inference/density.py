@@ -1,0 +1,164 @@
+"""The one posterior density that NUTS and nested sampling explore, and that `laplace` approximates."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayes_esr.expressions import parameter_names, to_text
+from bayes_esr.fitting.lineup import Lineup, run_compiled
+from bayes_esr.fitting.programs import Programs
+from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring.laplace import Laplace
+from bayes_esr.scoring.optimum import Optimum
+
+
+def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
+    """A model without arguments. It has a site for each parameter and nuisance, and the factor "log_likelihood".
+
+    It computes in the caller's precision: call ``numpyro.enable_x64()`` first.
+    """
+    import numpyro
+    import numpyro.distributions as dist
+
+    candidate, likelihood, prior = checked(candidate, scorer), scorer.likelihood, scorer.parameter_prior
+    widths = dict(zip(parameter_names(candidate.tree), Laplace(prior).widths(candidate.theta, candidate.errors)))
+
+    def model() -> None:
+        theta = {
+            name: numpyro.sample(name, dist.Normal(0.0, float(width)) if prior is None else prior)
+            for name, width in widths.items()
+        }
+        nuisance = {name: numpyro.sample(name, spec.prior) for name, spec in likelihood.nuisance.items()}
+        f = Function.of(candidate.tree, likelihood.variables, theta)
+        numpyro.factor("log_likelihood", _log_likelihood(likelihood, f, nuisance))
+
+    return model
+
+
+def checked(candidate: Candidate, scorer: Scorer) -> Candidate:
+    """The candidate's exact fit, if it has a posterior."""
+    if candidate.status != "undefined":
+        candidate = scorer.including([candidate.tree]).exact(candidate)
+    formula = to_text(candidate.tree, scorer.fitter.domain)
+    if candidate.status == "undefined":
+        raise ValueError(f"{formula} is undefined on the data, so it has no posterior.")
+    for name in set(parameter_names(candidate.tree)) & set(scorer.likelihood.nuisance):
+        raise ValueError(f"{name!r} names both a parameter of {formula} and a nuisance. Rename the parameter.")
+    return candidate
+
+
+def _log_likelihood(likelihood: Likelihood, f: Function, nuisance: dict[str, Array]) -> Array:
+    value = likelihood.log_prob(f, **nuisance)
+    return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+
+
+class Member(NamedTuple):
+    """One function, as the data that compiled code takes."""
+
+    program: Programs
+    widths: Any  # by slot; 0 for the unused ones
+
+
+class Density:
+    """The posteriors of several functions, in a form for which a sampler is compiled once.
+
+    A position has a coordinate for each slot of the lineup and then for each nuisance. Every coordinate is
+    unbounded: it maps onto its prior's support as in NumPyro, and a parameter is that times its width.
+    Use the methods that take a position only within `run`.
+    """
+
+    def __init__(self, candidates: Sequence[Candidate], scorer: Scorer) -> None:
+        self.scorer = scorer.including([each.tree for each in candidates])
+        self.candidates = [checked(each, self.scorer) for each in candidates]
+        self.laplace, fitter = Laplace(scorer.parameter_prior), self.scorer.fitter
+        self.lineup = Lineup([each.tree for each in self.candidates], fitter.alphabet)
+        self.slots, self.nuisance = self.lineup.shape.slots, scorer.likelihood.nuisance
+        self.size = self.slots + len(self.nuisance)
+        self.members = [
+            Member(self.lineup.program(index), self.lineup.padded(self.laplace.widths(each.theta, each.errors)))
+            for index, each in enumerate(self.candidates)
+        ]
+
+    @cached_property
+    def optima(self) -> list[Optimum]:
+        """Of the likelihood: the candidates' own fits, with their Hessians."""
+        fits, free = self.candidates, self.scorer.fitter.whole.objective.free
+        nuisance = np.array([[self.nuisance[name].coordinate(each.nuisance[name]) for name in free] for each in fits])
+        return self.scorer.polish([each.tree for each in fits], [each.theta for each in fits], nuisance, steps=1)
+
+    @cached_property
+    def modes(self) -> list[Optimum]:
+        """Of the posterior."""
+        return self.laplace.modes(self.optima, self.scorer.fitter)
+
+    def peak(self, index: int) -> float:
+        """log L at the posterior's mode. The fitter's cost also holds the priors that count as measurements."""
+        mode = self.modes[index]
+        if not mode.is_defined:
+            return -np.inf
+        measured = {name: spec.measurement for name, spec in self.nuisance.items() if spec.measurement is not None}
+        with jax.enable_x64(True):
+            return -mode.fit.cost - sum(float(prior.log_prob(mode.nuisance[name])) for name, prior in measured.items())
+
+    def dimensions(self, index: int) -> int:
+        return len(self.candidates[index].theta) + len(self.nuisance)
+
+    def run(self, kernel: Callable[..., Any], settings: tuple[Any, ...], *args: Any) -> Any:
+        """``kernel(self, *settings, *args)``, compiled once for each setting, likelihood, prior and size of lineup."""
+        key = (kernel, settings, self.lineup.shape, self.scorer.parameter_prior)
+        return run_compiled(self.scorer.fitter, key, partial(kernel, self, *settings), *args)
+
+    def priors(self) -> list[Any]:
+        """For each coordinate."""
+        import numpyro.distributions as dist
+
+        prior = dist.Normal(0.0, 1.0) if self.laplace.prior is None else self.laplace.prior
+        return [prior] * self.slots + [spec.prior for spec in self.nuisance.values()]
+
+    def transforms(self) -> list[Any]:
+        from numpyro.distributions.transforms import biject_to
+
+        return [biject_to(prior.support) for prior in self.priors()]
+
+    def scales(self, member: Member) -> Array:
+        return jnp.concatenate([member.widths, jnp.ones(len(self.nuisance))])
+
+    def values(self, member: Member, position: Array) -> Array:
+        """Of the slots and the nuisances."""
+        return jnp.stack([transform(u) for transform, u in zip(self.transforms(), position)]) * self.scales(member)
+
+    def position(self, member: Member, values: Array) -> Array:
+        scales = self.scales(member)
+        return jnp.where(scales > 0, jnp.stack([t.inv(v) for t, v in zip(self.transforms(), values / scales)]), 0)
+
+    def draw(self, member: Member, key: Array, count: int) -> Array:
+        """Positions from the prior, with the unused slots at 0."""
+        priors, keys = self.priors(), jax.random.split(key, 1 + len(self.nuisance))
+        columns = [priors[0].sample(keys[0], (count, self.slots))]
+        columns += [prior.sample(key, (count, 1)) for prior, key in zip(priors[self.slots :], keys[1:])]
+        values = jnp.concatenate(columns, axis=1, dtype=float) * self.scales(member)
+        return jax.vmap(lambda row: self.position(member, row))(values)
+
+    def log_prior(self, member: Member, position: Array) -> Array:
+        """As a density in the position. An unused slot is a standard normal, unnormalised."""
+        terms = [
+            prior.log_prob(transform(u)) + transform.log_abs_det_jacobian(u, transform(u))
+            for prior, transform, u in zip(self.priors(), self.transforms(), position)
+        ]
+        return jnp.sum(jnp.where(self.scales(member) > 0, jnp.stack(terms), -(position**2) / 2))
+
+    def arguments(self, member: Member, values: Array) -> tuple[Function, dict[str, Array]]:
+        """What a likelihood takes. The function has exact first derivatives by the values."""
+        theta = lax.stop_gradient(values[: self.slots])
+        f = self.lineup.interpreter.function(member.program, theta, values[: self.slots] - theta)
+        return f, dict(zip(self.nuisance, values[self.slots :]))
+
+    def log_likelihood(self, member: Member, position: Array) -> Array:
+        padded = self.scorer.fitter.whole.objective.likelihood
+        return _log_likelihood(padded, *self.arguments(member, self.values(member, position)))

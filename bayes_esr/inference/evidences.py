@@ -1,0 +1,112 @@
+"""The evidence by nested sampling, and Laplace's approximation checked against it."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bayes_esr.expressions import to_text
+from bayes_esr.inference import nested
+from bayes_esr.inference.density import Density
+from bayes_esr.limits import check_whole_numbers
+from bayes_esr.machine import cores
+from bayes_esr.scoring import Candidate, Scorer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = ("rank", "formula", "laplace_log_z", "nested_log_z", "error", "difference", "verdict")
+_MISSED = 5  # nats below the best fit at which a run has not found its peak
+
+
+class Evidence(NamedTuple):
+    """The log of the likelihood's mean over the prior, and one standard error."""
+
+    log_z: float
+    error: float
+
+
+def evidence(candidate: Candidate, scorer: Scorer, **options: Any) -> Evidence:
+    """The evidence of one function, under the priors that `laplace` uses. It holds no function prior.
+
+    Options:
+        sampler: "blackjax", or "numpyro" for NumPyro's own, which needs the extra `numpyro-sampler`.
+        live_points: in each run; 500.
+        runs: independent ones; 4, or 1 with "numpyro". The error is at least what their scatter shows.
+        steps: slice steps to each new point. By default they grow with the parameters and the mirror modes.
+        seed: 0.
+    """
+    [(result, reached)] = _sample(Density([candidate], scorer), **options)
+    if math.isnan(result.log_z):
+        raise ValueError("The likelihood is undefined on nearly all of the prior. Give a narrower parameter_prior.")
+    if not reached:
+        warnings.warn("Nested sampling missed the best fit, so log Z may be too low. Raise live_points.", stacklevel=3)
+    return result
+
+
+def verify(candidates: Sequence[Candidate], scorer: Scorer, tolerance: float = 0.5, **options: Any) -> "pd.DataFrame":
+    """Each function's log Z by both methods, under the same priors. The `options` are those of `evidence`.
+
+    The `difference` is Laplace less nested sampling. The `verdict` is "agree" if that and the sampler's error
+    are both within `tolerance` nats; "disagree" if it is beyond `tolerance` and beyond three errors; and
+    otherwise "inconclusive", as it also is when the sampler falls short because it missed the best fit.
+    """
+    import pandas as pd
+
+    if not isinstance(tolerance, int | float) or not tolerance > 0:
+        raise ValueError(f"tolerance must be a positive number of nats, got {tolerance!r}.")
+    defined = [(rank, each) for rank, each in enumerate(candidates, 1) if each.status != "undefined"]
+    if not defined:
+        return pd.DataFrame(columns=list(COLUMNS))
+    density, rows = Density([each for _, each in defined], scorer), []
+    for index, ((log_z, error), reached) in enumerate(_sample(density, **options)):
+        laplace = -density.laplace.minus_log_z(density.modes[index], density.optima[index])
+        difference, verdict = laplace - log_z, "inconclusive"
+        if abs(difference) <= tolerance and error <= tolerance:
+            verdict = "agree"
+        elif abs(difference) > max(tolerance, 3 * error) and (reached or difference < 0):
+            verdict = "disagree"
+        rank, candidate = defined[index]
+        rows.append((rank, to_text(candidate.tree, scorer.fitter.domain), laplace, log_z, error, difference, verdict))
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def _sample(
+    density: Density,
+    sampler: str = "blackjax",
+    live_points: int = 500,
+    runs: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+) -> list[tuple[Evidence, bool]]:
+    """For each function, its evidence and whether every run reached its best fit."""
+    if sampler not in ("blackjax", "numpyro"):
+        raise ValueError(f'sampler must be "blackjax" or "numpyro", got {sampler!r}.')
+    if runs is None:
+        runs = 4 if sampler == "blackjax" else 1
+    check_whole_numbers(live_points=(live_points, 50), runs=(runs, 1), seed=(seed, 0))
+    check_whole_numbers(steps=(1 if steps is None else steps, 1))
+    run, threads = nested.run, cores()
+    if sampler == "numpyro":
+        from bayes_esr.inference.numpyro_nested import load
+
+        run, threads = load(), 1
+    modes = density.modes
+
+    def one(task: tuple[int, int]) -> nested.Run:
+        index, number = task
+        if not density.dimensions(index):
+            return nested.Run(-modes[index].fit.cost, 0, -modes[index].fit.cost)
+        return run(density, index, live_points, steps, (seed, number))
+
+    with ThreadPoolExecutor(threads) as pool:
+        done = np.array(list(pool.map(one, np.ndindex(len(modes), runs)))).reshape(len(modes), runs, 3)
+    results = []
+    for index, (log_z, errors, highest) in enumerate(done.transpose(0, 2, 1)):
+        variance = max(np.mean(errors**2), log_z.var(ddof=1) if runs > 1 else 0) / runs
+        reached = highest.min() > density.peak(index) - _MISSED - density.dimensions(index)
+        results.append((Evidence(float(log_z.mean()), math.sqrt(variance)), bool(reached)))
+    return results

@@ -1,0 +1,150 @@
+"""Nested slice sampling by BlackJAX, one compiled step at a time."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayes_esr.inference.density import Density, Member
+
+_LEFT_OVER = 0.1  # of the evidence so far, which the live points may still hold at the end
+_MOST_ITERATIONS = 1500  # each halves the volume
+_MOST_BATCHES = 2000  # of draws from the prior, in search of those where the likelihood is defined
+_FEWEST_BATCHES = 8
+_FLAT = 1e-3  # nats between the live points, within which they have met on one peak
+
+
+class Run(NamedTuple):
+    log_z: float
+    error: float
+    highest: float  # the greatest log L that it met
+
+
+def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> Run:
+    """One run on one function. In each iteration, the lower half of the live points is replaced."""
+    member, mode, random = density.members[index], density.modes[index], np.random.default_rng(seed)
+    # A direction between two mirror images is wasted.
+    steps = steps or (2 + 3 * density.dimensions(index)) * min(len(mode.mirrors), 4)
+
+    def key() -> np.ndarray:
+        return random.integers(2**32, size=2, dtype=np.uint32)
+
+    positions, live, tried = [], [], 0
+    while tried < _MOST_BATCHES and (tried < _FEWEST_BATCHES or sum(map(len, live)) < live_points):
+        drawn, values = density.run(_draw, (live_points,), member, key())
+        positions.append(drawn[np.isfinite(values)])
+        live.append(values[np.isfinite(values)])
+        tried += 1
+    found = sum(map(len, live))
+    if found < live_points:
+        return Run(math.nan, math.inf, -math.inf)
+    fraction = found / (tried * live_points)
+    position, values = np.concatenate(positions)[:live_points], np.concatenate(live)[:live_points]
+
+    tally = _Tally(live_points, math.log(fraction))
+    peak = density.peak(index)
+    for _ in range(_MOST_ITERATIONS):
+        # The best fit is known, so a narrow peak cannot be taken for the end.
+        if np.ptp(values) < _FLAT or tally.log_volume + max(peak, values.max()) < tally.log_z + math.log(_LEFT_OVER):
+            break
+        threshold = np.sort(values)[live_points // 2 - 1]
+        if threshold == values.max():
+            break
+        tally.bury(values, threshold)
+        position, values = density.run(_step, (live_points,), member, key(), np.int32(steps), position, values)
+        # What is left of a plateau is already counted, so it gives way to copies of the points above it.
+        above = np.flatnonzero(values > threshold)
+        kept = np.where(values > threshold, np.arange(live_points), random.choice(above, live_points))
+        position, values = position[kept], values[kept]
+    tally.bury(values, math.inf)
+    return Run(tally.log_z, math.sqrt(tally.variance + (1 - fraction) / found), float(values.max()))
+
+
+class _Tally:
+    """Skilling's sum, for points that die in groups (Skilling 2006, Bayesian Analysis 1, 833)."""
+
+    def __init__(self, live_points: int, log_volume: float) -> None:
+        self.log_volume, self.log_z = log_volume, -math.inf
+        self._counts: list[np.ndarray] = []
+        self._masses: list[np.ndarray] = []
+        self._sizes = np.arange(live_points, 0, -1)
+
+    def bury(self, values: np.ndarray, threshold: float) -> None:
+        """The live points up to the threshold die in turn, with none replaced in between."""
+        dead = np.sort(values[values <= threshold])
+        counts = self._sizes[: len(dead)]
+        volumes = self.log_volume - np.r_[0, np.cumsum(1 / counts)]
+        shells = volumes[:-1] + np.where(counts > 1, np.log(-np.expm1(-1 / counts)), 0)
+        self._counts.append(counts)
+        self._masses.append(dead + shells)
+        self.log_volume = float(volumes[-1])
+        self.log_z = float(np.logaddexp(self.log_z, np.logaddexp.reduce(dead + shells)))
+
+    @property
+    def variance(self) -> float:
+        """Of log Z. Each shrinkage is uncertain by 1/n in its log, and moves the mass inside it across one shell."""
+        shares, counts = np.exp(np.concatenate(self._masses) - self.log_z), np.concatenate(self._counts)
+        inside = 1 - np.cumsum(shares)
+        return float(np.sum((inside / counts - shares)[:-1] ** 2))
+
+
+def _draw(density: Density, count: int, member: Member, key: Array) -> tuple[Array, Array]:
+    positions = density.draw(member, key, count)
+    values = jax.vmap(partial(density.log_likelihood, member))(positions)
+    return positions, jnp.where(jnp.isfinite(positions).all(axis=1), values, -jnp.inf)
+
+
+def _step(
+    density: Density, count: int, member: Member, key: Array, steps: Array, position: Array, values: Array
+) -> Any:
+    import blackjax
+    from blackjax.ns.from_mcmc import update_with_mcmc_take_last
+
+    def walks(step: Callable[..., Any], _: int, replaced: int) -> Callable[..., Any]:
+        """BlackJAX's own strategy, with a number of steps that is given at run time."""
+
+        def walk(key: Array, state: Any, **options: Any) -> Any:
+            return lax.fori_loop(0, steps, lambda i, s: step(jax.random.fold_in(key, i), s, **options)[0], state), ()
+
+        return update_with_mcmc_take_last(walk, 1, replaced)
+
+    sampler = blackjax.nss(
+        partial(density.log_prior, member),
+        partial(density.log_likelihood, member),
+        num_inner_steps=1,
+        num_delete=count // 2,
+        max_steps=3,
+        max_shrinkage=8,
+        proposal=_along_differences,
+        inner_kernel_params=lambda key, state, *_: {"live": state.particles.position},
+        update_strategy=walks,
+    )
+    state = sampler.init(position)
+    state = state._replace(particles=state.particles._replace(loglikelihood=values))
+    particles = sampler.step(key, state)[0].particles
+    return particles.position, particles.loglikelihood
+
+
+def _along_differences(new_state: Callable[..., Any], threshold: Array, live: Array) -> Callable[..., Any]:
+    """Slices along the difference of two live points.
+
+    Unlike their covariance, that has the size and shape of each of several modes, survives any correlation, and
+    leaves the unused slots alone.
+    """
+
+    def proposal(key: Array, position: Array, _: Any) -> Callable[..., Any]:
+        first, offset = (jax.random.uniform(key, (2,)) * np.array([len(live), len(live) - 1])).astype(int)
+        direction = 2 * (live[first] - live[(first + 1 + offset) % len(live)])
+
+        def along(t: Array) -> Any:
+            state = new_state(position + t * direction, loglikelihood_birth=threshold)
+            return state, state.loglikelihood > threshold
+
+        return along
+
+    return proposal
