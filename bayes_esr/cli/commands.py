@@ -152,6 +152,7 @@ def fit(
     """Fit and score one formula."""
     source, out = Source.of(context.params), Destinations(style, output=output, quiet=quiet)
     out.check(source.files())
+    out.require_rows()
     model = esr.fit(
         formula,
         source.likelihood(formula),
@@ -196,6 +197,7 @@ def show(
         return
     results = esr.load(file)
     if find or pareto:
+        out.require_rows()
         out.deliver_rows([*(results.pareto_front() if pareto else []), *map(results.find, find or [])])
         out.write_report(results)
     else:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -120,12 +121,8 @@ class FoundTable(Table):
         filled = [cell for cell in cells if cell.strip()]
         if self._grid.ragged and len(cells) != self._usual:
             return 2 * sum(map(is_number, cells)) > len(cells) > 1
-        if self._count(cells):  # but a header may hold a year or a number among its names
-            return (
-                len(self.numeric) < 3
-                or self._count(cells, lambda cell: cell[:1].isalpha()) < 2
-                or any(map(_MISSING.fullmatch, filled))
-            )
+        if self._count(cells):
+            return True
         return len(filled) > 1 and 0 < self._count(cells, _MISSING.fullmatch) == self._count(cells, len)
 
     def _could_name(self, cells: list[str]) -> bool:
@@ -137,16 +134,19 @@ class FoundTable(Table):
         words = {cell.strip() for cell in cells if not (_UNIT.fullmatch(cell.strip()) or is_number(cell))}
         return bool(hint and matching(cells, hint)), len(words)
 
+    def first_row(self) -> Row:
+        return next(self._grid.rows(self._start - 1))
+
     def place(self, row: int) -> str:
         return f"{self._grid.unit} {self._lines[row]}"
 
     def numbers(self, columns: Sequence[int]) -> list[np.ndarray]:
         try:
-            return to_floats(self.cells(columns), self._decimal)
+            return to_floats(self._cells(columns), self._decimal)
         except BadCell as error:
             raise self.fault(error.row, columns[error.column], str(error)) from None
 
-    def cells(self, columns: Sequence[int]) -> list[list[str]]:
+    def _cells(self, columns: Sequence[int]) -> list[list[str]]:
         grid, usual, widest = self._grid, self._usual, max(columns)
         below, end = [], None
         for row in grid.last_rows():
@@ -158,14 +158,16 @@ class FoundTable(Table):
                     )
                 break
             below.append(row.line)
-        self._lines, flat = [], []
+        self._lines = []
+        flat: list[str] = []
+        pick = itemgetter(*columns, 0)  # with two or more it always gives a tuple
         for line, cells in grid.body(self._start - 1):
             if below and line >= below[-1]:
                 break
             if len(cells) != usual or len(cells) <= widest:
                 cells = self._completed(line, cells)
             self._lines.append(line)
-            flat += [cells[index] for index in columns]
+            flat += pick(cells)
             if len(self._lines) > limits.MAX_ROWS:
                 raise ValueError(f"{self.source} has more than {limits.MAX_ROWS:,} rows, which is the limit.")
         if not self._lines:
@@ -176,7 +178,7 @@ class FoundTable(Table):
             "below the data": below[::-1],
         }
         self.remarks = [f"Left out {where}: {_span(grid.unit, lines)}." for where, lines in skipped.items() if lines]
-        return [flat[offset :: len(columns)] for offset in range(len(columns))]
+        return [flat[offset :: len(columns) + 1] for offset in range(len(columns))]
 
     def _is_footnote(self, cells: list[str]) -> bool:
         if self._grid.ragged:

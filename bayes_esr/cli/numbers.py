@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-_PLAIN = str.maketrans(dict.fromkeys("\u2212\u2013", "-") | dict.fromkeys("\u00a0\u2009\u202f'\u2019", " "))
+_PLAIN = str.maketrans("\u2212\u2013\uff0d\uff0e\u00a0\u2009\u202f'\u2019", "---.     ")
 _NUMBER = re.compile(
     r"[+-]?(?:(?:\d{1,3}(?:[., ]\d{3})+|\d+)(?:[.,]\d*)?|[.,]\d+)(?<!,)(?:[ed][+-]?\d+)?|[+-]?(?:nan|inf|infinity)",
     re.IGNORECASE,
@@ -30,6 +31,11 @@ def is_number(cell: str) -> bool:
 
 def to_floats(columns: Sequence[Sequence[str]], decimal: str | None = None) -> list[np.ndarray]:
     """Finite numbers, or BadCell. Unless `decimal` gives the mark, other cells settle what 1,234 means."""
+    if decimal != "," and not any("_" in "".join(column) for column in columns):
+        with suppress(ValueError):  # most files need nothing more
+            arrays = [np.array(column, float) for column in columns]
+            if all(np.isfinite(array).all() for array in arrays):
+                return arrays
     texts = ["\n".join(map(str.strip, column)) for column in columns]
     texts = [text.replace("'", " ") if text.isascii() else text.translate(_PLAIN) for text in texts]
     arrays = []
@@ -81,8 +87,11 @@ def _grouping_mark(index: int, texts: list[str]) -> str:
     for mark, other in (",", "."), (".", ","):
         if mark in own and not shown(_DECIMAL, mark) and shown(_GROUPS, mark):
             return mark
-        unclear = _search(_EITHER, mark, own)
-        if unclear is None or _search(_DECIMAL, mark, own):
+        if mark not in own or _search(_DECIMAL, mark, own):
+            continue
+        if _search(_GROUPS, mark, own):
+            return mark
+        if (unclear := _search(_EITHER, mark, own)) is None:
             continue
         if shown(_DECIMAL, mark) and not shown(_DECIMAL, other) and not shown(_GROUPS, mark):
             continue

@@ -94,9 +94,11 @@ class Destinations:
         if self.report:
             results.report(self.report)
 
-    def deliver_rows(self, models: Sequence["Model"]) -> None:
+    def require_rows(self) -> None:
         if self.output and self.output.suffix.lower() in _WHOLE:
             raise ValueError("Single rows are not a whole result. Give --output a .csv, .json, .txt or .tex file.")
+
+    def deliver_rows(self, models: Sequence["Model"]) -> None:
         print(_rows(models, self.style))
         if self.output:
             _write(self.output, _rows(models, self.output_style or Format.table))

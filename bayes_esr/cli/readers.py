@@ -1,9 +1,12 @@
 """Opens a table or a covariance matrix, in the format that the file's content shows."""
 
+import bz2
+import gzip
 import io
 import lzma
 import warnings
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -17,6 +20,11 @@ from bayes_esr.cli.table import Table, TypedTable
 from bayes_esr.cli.text import Text
 
 _NPY, _FITS, _ZIP = b"\x93NUMPY", b"SIMPLE  =", b"PK\x03\x04"
+_PACKINGS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f\x8b": gzip.decompress,
+    b"BZh": bz2.decompress,
+    b"\xfd7zXZ": lzma.decompress,
+}
 _ASTROPY_TEXT = {"# %ECSV": "ascii.ecsv", "Byte-by-byte Description": "ascii.mrt"}
 _MARKS = {None: None, "point": ".", "dot": ".", ".": ".", "comma": ",", ",": ","}
 
@@ -41,13 +49,10 @@ def _mark(decimal: str | None) -> str | None:
 
 def _content(path: Path) -> bytes:
     """The file's bytes, uncompressed if it is gzip, bzip2 or xz."""
-    from astropy.utils.data import get_readable_fileobj
-
-    raw = io.BytesIO(path.read_bytes())
+    content = path.read_bytes()
     try:
-        with get_readable_fileobj(raw, encoding="binary") as file:
-            return file.read()
-    except (EOFError, OSError, lzma.LZMAError) as error:
+        return next((unpack(content) for sign, unpack in _PACKINGS.items() if content.startswith(sign)), content)
+    except (EOFError, OSError, ValueError, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path} is damaged: {error}.") from error
 
 
@@ -176,25 +181,28 @@ def read_covariance(path: Path, size: int, decimal: str | None = None) -> np.nda
     elif content.startswith(_FITS):
         raise ValueError(f"{source}: a covariance must be text, xlsx or npy, not FITS.")
     elif content.startswith(_ZIP):
-        matrix = _square(_table(source, content, None, None, mark, None), size)
+        matrix = _square(lambda header: _table(source, content, None, header, mark, None))
     else:
         grid = Text(source, _decode(source, content))
         first = next(grid.rows(), Row(0, []))
         if grid.ragged and len(first.cells) == 1 and is_number(first.cells[0]):
             matrix = _listed(source, grid, size, mark)
         else:
-            matrix = _square(FoundTable(source, grid, None, mark, None), size)
+            matrix = _square(lambda header: FoundTable(source, grid, header, mark, None))
     if matrix.shape != (size, size):
         raise ValueError(f"{source} has shape {matrix.shape}, but {size} rows of data need ({size}, {size}).")
     return matrix
 
 
-def _square(table: Any, size: int) -> np.ndarray:
-    """Without any labels of rows and columns, such as the 0, 1, 2, ... that pandas writes."""
-    rows = table.cells(table.numeric)
-    if len(rows) == size + 1 and [column[0].strip() for column in rows[1:]] == [str(i) for i in range(size)]:
-        return np.array(to_floats([column[1:] for column in rows[1:]])).T
-    return np.stack(table.numbers(table.numeric), axis=1)
+def _square(read: Callable[[int | None], Any]) -> np.ndarray:
+    """Without any labels of rows and columns. `read` takes the header's line, and gives the table."""
+    table = read(None)
+    line, cells = table.first_row()
+    numbering = [cell.strip() for cell in cells if cell.strip()]
+    if numbering != [str(index) for index in range(len(numbering))]:
+        return np.stack(table.numbers(table.numeric), axis=1)
+    # No covariance starts with 0: these are the labels that pandas writes.
+    return np.stack(read(line).numbers(table.numeric[-len(numbering) :]), axis=1)
 
 
 def _listed(source: str, grid: Text, size: int, mark: str | None) -> np.ndarray:

@@ -159,7 +159,7 @@ def _describe(table: "Table", roles: Mapping[str, int | float], rows: int) -> st
 
 
 def _datasets(items: Sequence[str], path: str | None) -> list["Likelihood"]:
-    known = esr.astro.DATASETS
+    known = esr.astro.DATASETS | {"radial-acceleration": esr.astro.radial_acceleration}
     names = [name.strip().lower().replace("_", "-") for item in items for name in re.split("[,+]", item)]
     for name in names:
         if name not in known:
