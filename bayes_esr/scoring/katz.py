@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from bayes_esr.expressions import (
     resolve_operators,
 )
 from bayes_esr.library import Library
+from bayes_esr.limits import check_whole_numbers
 from bayes_esr.scoring.corpus import SHIPPED, Corpus, read_corpus, read_formula
 from bayes_esr.scoring.priors import FunctionPrior, integer_cost
 from bayes_esr.scoring.rewriting import rewrite
@@ -44,9 +44,7 @@ class Katz(FunctionPrior):
     """
 
     def __init__(self, corpus: Corpus, order: int = 3, min_count: int = 0) -> None:
-        for name, value, least in (("order", order, 1), ("min_count", min_count, 0)):
-            if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
-                raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")
+        check_whole_numbers(order=(order, 1), min_count=(min_count, 0))
         self.order, self.min_count = int(order), int(min_count)
         self.formulas, self._trees = zip(*read_corpus(corpus))
         self._shipped = corpus if isinstance(corpus, str) and corpus in SHIPPED else None
