@@ -90,7 +90,7 @@ def test_every_tree_belongs_to_a_class_that_reproduces_it(operators, domain, top
         largest = np.max([np.abs(curve(node, own_values(node, theta), points)) for node in nodes(tree)], axis=0)
         target = np.where(largest < 1e5, target, np.nan)  # beyond this, rounding error swamps sin or a difference
         if head is None:  # allowed only for trees that divide by, or take the log of, an exact zero
-            is_lost = np.isfinite(largest).any()
+            is_lost = np.isfinite(target).any()
         else:
             is_lost = not reproduces(heads[head], target, theta, points)
         lost += [to_text(tree, domain)] * bool(is_lost)
