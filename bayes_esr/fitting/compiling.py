@@ -10,6 +10,13 @@ import jax
 
 from bayes_esr.cache import cache_folder
 
+# Callers spread their calls over the cores. Left to itself, XLA would also hand the steps of a loop to its own
+# threads, and on a busy machine each hand-over waits for a time slice.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 _TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
 
 
@@ -33,7 +40,7 @@ def compile_kernel(function: Callable[..., Any], *example: Any) -> Callable[...,
     with _TRACING:
         traced, outputs = jax.make_jaxpr(function, return_shape=True)(*example)
         constants = jax.device_put(traced.consts)
-        options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
         lowered = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr), compiler_options=options).lower(
             constants, *jax.tree.leaves(example)
         )

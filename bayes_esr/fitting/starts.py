@@ -62,6 +62,11 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
     def near_one(decades: float) -> np.ndarray:
         return random.choice([-1.0, 1.0], shape) * 10 ** (decades * random.standard_normal(shape))
 
+    def slight() -> np.ndarray:
+        """For a power so close to 1 that it acts as a logarithm, on the scale of the data or of their inverse."""
+        size = np.abs(targets) + (targets == 0)
+        return near_one(1) * np.minimum(size, 1 / size).clip(1e-12, 1e-2)
+
     def mixture(*parts: tuple[float, int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         shares, uses, values = zip(*parts)
         pick = random.choice(len(parts), shape, p=np.divide(shares, sum(shares)))
@@ -87,11 +92,13 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
             mixture(
                 (25, _AS_IS, near_one(0.5)),
                 (15, _AS_IS, near_one(3)),
-                (40, _RESULT, np.exp(near_one(0.6))),
+                (35, _RESULT, np.exp(near_one(0.6))),
+                (5, _RESULT, np.exp(slight())),
                 (20, _RESULT, abs(targets * near_one(0.5))),
             ),
             mixture(
-                (70, _AS_IS, near_one(0.5)),
+                (62, _AS_IS, near_one(0.5)),
+                (8, _AS_IS, slight()),
                 (20, _RESULT, np.exp(near_one(0.6))),
                 (10, _RESULT, abs(targets * near_one(0.5))),
             ),

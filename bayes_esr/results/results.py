@@ -17,6 +17,7 @@ from bayes_esr.progress import Progress
 from bayes_esr.results.goodness import Goodness, goodness_of_fit
 from bayes_esr.results.model import FIELDS, Model, require_scorer
 from bayes_esr.results.ranking import Ranking, Screened, rounded
+from bayes_esr.results.renumbering import renumbered, screening_of
 from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
 from bayes_esr.scoring.duplicates import find_twins
 from bayes_esr.scoring.refining import Refiner
@@ -103,7 +104,9 @@ class Results:
     def _library(self) -> Library:
         if "_refiner" in vars(self):
             return self._refiner.library
-        return load_library(self.settings.operators, self.settings.max_complexity, self.domain)
+        library = load_library(self.settings.operators, self.settings.max_complexity, self.domain)
+        self.ranking = renumbered(self.ranking, library)
+        return library
 
     @cached_property
     def _refiner(self) -> Refiner:
@@ -111,7 +114,8 @@ class Results:
 
     @property
     def _screening(self) -> Screening:
-        return Screening(self._library, self.ranking.screened.heads, self.ranking.screened.fits)
+        library, settings = self._library, self.settings
+        return screening_of(self.ranking.screened, library, self.scorer.fitter, settings.max_parameters, settings.seed)
 
     def __len__(self) -> int:
         return len(self.ranking)
@@ -174,7 +178,7 @@ class Results:
         if position is None:
             candidate = scorer.fit_thoroughly(tree)
         else:
-            candidate = self._refiner.refine(np.flatnonzero(self.ranking.screened.heads == head), thorough=True)[0]
+            candidate = self._refiner.refine(np.flatnonzero(self._refiner.screening.heads == head), thorough=True)[0]
         level = [
             i
             for i, each in enumerate(self.ranking.leaders)

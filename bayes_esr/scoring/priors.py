@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -22,9 +23,13 @@ class FunctionPrior(ABC):
     def tree_cost(self, tree: Tree) -> float:
         """-log of the tree's prior probability."""
 
-    def within(self, alphabet: Alphabet) -> "FunctionPrior":
-        """The prior of a search that has these variables and operators."""
+    def within(self, alphabet: Alphabet, constants: Iterable[str] = ()) -> "FunctionPrior":
+        """The prior of a search that has these variables and operators, and these named numbers of the user's."""
         return self
+
+    def cheapest(self, library: Library, form: int) -> Tree | None:
+        """The form's cheapest spelling, if the prior has a better way to find it than pricing a list."""
+        return None
 
     def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
         """Roughly the cost of the cheapest member of each class."""

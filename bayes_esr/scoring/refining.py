@@ -76,7 +76,7 @@ class Refiner:
         trees, starts = [], []
         for head, codes, theta in zip(heads, library.codes(np.array(heads, int)), fits.theta):
             plain, theta = library.alphabet.tree(codes), theta[: library.forms["parameters"][head]]
-            cheapest = self._spellings(head)[0]
+            cheapest = self._cheapest(head)
             moved = self._transfer(plain, theta, cheapest)
             trees.append(plain if moved is None else cheapest)
             starts.append(theta if moved is None else moved)
@@ -92,7 +92,7 @@ class Refiner:
             for form in self.members.forms(head)[1:]
         ]
         hints = [np.resize(optima[row].theta, library.forms["parameters"][form]) for row, form in others]
-        optima += scorer.fit([self._spellings(form)[0] for _, form in others], hints)
+        optima += scorer.fit([self._cheapest(form) for _, form in others], hints)
         owners = [*enumerate(heads), *others]
 
         respelled = [
@@ -108,6 +108,9 @@ class Refiner:
         for (row, *_), candidate in zip([*owners, *respelled], scorer.score(optima, "exhaustive")):
             scored[row].append(candidate)
         return [replace(_best(members), head=head) for members, head in zip(scored, heads)]
+
+    def _cheapest(self, form: int) -> Tree:
+        return self.scorer.function_prior.cheapest(self.library, form) or self._spellings(form)[0]
 
     def _spellings(self, form: int) -> list[Tree]:
         """The cheapest few under the function prior, cheapest first."""
@@ -126,7 +129,8 @@ class Refiner:
         """Other members that draw the fitted curve, if any could score better, with their parameters."""
         by_spelling, wrap = self.scorer.criterion.by_spelling, self._wrapping_may_pay(optimum)
         found = []
-        for tree in self._spellings(form) if optimum.is_defined and (wrap or by_spelling) else []:
+        may_differ = optimum.is_defined and (wrap or by_spelling)
+        for tree in dict.fromkeys([optimum.tree, *self._spellings(form)]) if may_differ else ():
             theta = self._transfer(optimum.tree, optimum.theta, tree)
             if theta is not None:
                 found += [(tree, theta)] * (by_spelling and tree != optimum.tree)

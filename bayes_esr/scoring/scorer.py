@@ -96,7 +96,9 @@ class Scorer:
         self.constants = check_constants(constants, likelihood.variables)
         self.criterion = make_criterion(criterion, parameter_prior, likelihood.n_data)
         self.given_prior = function_prior or NodeCount()
-        self.function_prior = self.given_prior.within(Alphabet(likelihood.variables, operators if in_search else ()))
+        self.function_prior = self.given_prior.within(
+            Alphabet(likelihood.variables, operators if in_search else ()), self.constants
+        )
 
     def including(self, trees: Sequence[Tree]) -> "Scorer":
         """The same scorer, able to fit these trees whatever their operators."""
