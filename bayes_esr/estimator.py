@@ -1,0 +1,146 @@
+"""The search as a scikit-learn regressor."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayes_esr.likelihoods import Function, Gaussian, Likelihood
+from bayes_esr.likelihoods.arrays import as_errors
+from bayes_esr.likelihoods.binned import Binned
+from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows
+from bayes_esr.likelihoods.gaussian import NOISE_FLOOR
+from bayes_esr.pipeline import Operators, search
+from bayes_esr.scoring import FunctionPrior
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+except ImportError as error:
+    raise ImportError('SymbolicRegressor needs scikit-learn: pip install "bayes-esr[sklearn]".') from error
+
+# For check_estimator(..., expected_failed_checks=).
+INAPPLICABLE_CHECKS = {
+    "check_sample_weight_equivalence_on_dense_data": (
+        "Weights are relative precisions. A repeated row is more evidence than a precise one, so it can favour a "
+        "longer formula. The check's 30 features are also beyond the limit on variables."
+    ),
+}
+
+
+class WeightedGaussian(Gaussian):
+    """Errors known up to a factor: row i has noise / sqrt(weights[i]), with the weights scaled to a mean of 1."""
+
+    row_arrays = (*Gaussian.row_arrays, "relative")
+
+    def __init__(self, x: Any, y: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(x, y)
+        weights = weights / weights.max()
+        self.relative = np.sqrt(weights.mean() / weights)
+
+    def _deviations(self, f: Function, nuisance: Mapping[str, Any]) -> tuple[list[tuple[Array, Any]], dict[str, Array]]:
+        deviation = self.expected(f, nuisance) - self.y
+        noise = nuisance.get("noise")
+        if noise is None:
+            noise = self._best_extra(deviation / self.relative, jnp.asarray(self.sigma))
+        return [(deviation, noise * self.relative)], {"noise": noise}
+
+    def stand_in(self) -> Likelihood | None:
+        if len(self.x) <= MOST_UNBINNED:
+            return None
+        weights = (self.nuisance["noise"].start * self.relative) ** -2
+        return Binned(self, bin_rows(self.x, self.y, weights), self.y, weights, floor=NOISE_FLOOR)
+
+    def simulate(self, f: Function, random: np.random.Generator, **nuisance: Any) -> Likelihood:
+        return super().simulate(f, random, noise=nuisance["noise"] * self.relative)  # type: ignore[arg-type]
+
+
+class SymbolicRegressor(RegressorMixin, BaseEstimator):
+    """Exhaustive symbolic regression. The settings that are not listed here are those of `search`.
+
+    Args:
+        average: predict the mean over all functions, weighted by probability, rather than the best one.
+        random_state: the search's seed.
+
+    Attributes:
+        results_: the whole ranking.
+        model_, formula_: the best function, and its text. Variables take the columns' names.
+        noise_: the fitted error of a row of average weight; None if `sigma` was given.
+    """
+
+    def __init__(
+        self,
+        operators: Operators = "core",
+        max_complexity: int = 7,
+        *,
+        criterion: str = "mdl",
+        function_prior: FunctionPrior | None = None,
+        parameter_prior: Any = None,
+        snap: bool = True,
+        max_parameters: int | None = None,
+        average: bool = False,
+        random_state: Any = 0,
+        progress: bool = False,
+    ) -> None:
+        self.operators = operators
+        self.max_complexity = max_complexity
+        self.criterion = criterion
+        self.function_prior = function_prior
+        self.parameter_prior = parameter_prior
+        self.snap = snap
+        self.max_parameters = max_parameters
+        self.average = average
+        self.random_state = random_state
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, sigma: Any = None) -> Self:
+        """Search, with the noise level fitted unless `sigma` gives it.
+
+        Args:
+            sample_weight: each row's precision, 1 / error^2, up to a common factor. 0 leaves a row out.
+            sigma: error bars that are known outright, or one for all rows.
+        """
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        options = self.get_params(deep=False)
+        del options["average"]
+        state = options.pop("random_state")
+        seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1)
+        self.results_ = search(self._likelihood(X, y, sample_weight, sigma), seed=int(seed), **options)
+        self.model_ = self.results_.best
+        self.formula_, self.noise_ = self.model_.formula, self.model_.nuisance.get("noise")
+        return self
+
+    def _likelihood(self, X: np.ndarray, y: np.ndarray, sample_weight: Any, sigma: Any) -> Gaussian:
+        if sample_weight is None:
+            return Gaussian(self._variables(X), y, sigma)
+        if sigma is not None:
+            raise ValueError("Give sigma or sample_weight, not both: each says how precise the rows are.")
+        weights = as_errors("sample_weight", sample_weight, len(y), allow_zero=True)
+        kept = weights > 0
+        if not kept.any():
+            raise ValueError("Every sample_weight is zero. At least one must be positive.")
+        x, y, weights = self._variables(X[kept]), y[kept], weights[kept]
+        return WeightedGaussian(x, y, weights) if np.ptp(weights) else Gaussian(x, y)
+
+    def _variables(self, X: np.ndarray) -> Any:
+        return dict(zip(self.feature_names_in_, X.T)) if hasattr(self, "feature_names_in_") else X
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The prediction, NaN where the formula is undefined. Named columns may come in any order.
+
+        With `return_std`, also the root-mean-square distance of the true curve from it, over all functions and
+        their parameters. For the spread of a new measurement, add `noise_` in quadrature.
+        """
+        check_is_fitted(self, "results_")
+        names = list(getattr(self, "feature_names_in_", []))
+        if names and hasattr(X, "columns") and len(X.columns) == len(names) and set(X.columns) == set(names):
+            X = X[names]
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        if not (self.average or return_std):
+            return self.model_.predict(X)
+        band = self.results_.predict(X)
+        centre = band.mean if self.average else self.model_.predict(X)
+        return (centre, np.hypot(band.std, band.mean - centre)) if return_std else centre
