@@ -26,9 +26,7 @@ def count_misses(results, references):
         row = row_of(results, formula)
         if row.neg_log_likelihood > cost + 0.1 or (row.neg_log_likelihood > cost - 0.1 and row.score > score + 0.05):
             missed += 1
-            print(
-                f"  missed {rank}, {formula}: -log L {cost:.3f}, score {score:.3f}; found {row.neg_log_likelihood:.3f}, {row}"
-            )
+            print(f"  missed {rank}, {formula}: -log L {cost:.3f}; found {row.neg_log_likelihood:.3f}, {row}")
     return missed
 
 

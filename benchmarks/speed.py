@@ -74,7 +74,8 @@ def small():
     timed(CHRONOMETERS.format(7), "complexity 7, empty caches", "30 s", empty_caches=True, repeats=1)
     fresh = (
         "import numpy as np; random = np.random.default_rng(); x = random.uniform(1, 9, random.integers(33, 49))\n"
-        "esr.search(esr.Gaussian(x, x / (2 + x) + random.normal(0, 0.01, len(x)), 0.01), max_complexity=7, progress=False)"
+        "data = esr.Gaussian(x, x / (2 + x) + random.normal(0, 0.01, len(x)), 0.01)\n"
+        "esr.search(data, max_complexity=7, progress=False)"
     )
     timed(fresh, "complexity 7, a new data set each time", "8 s")
     timed("esr.fit('a0 + a1*x**3', esr.astro.chronometers())", "a first fit", "3 s")
@@ -96,7 +97,8 @@ def custom_likelihood():
         "y = 3 * x**2 + 0.1 * np.random.default_rng(0).standard_t(4, 48)\n"
         "print(esr.search({}, max_complexity=9, progress=False).best.formula)"
     )
-    student = "esr.Custom(lambda f, w: dist.StudentT(4, f(x), w).log_prob(y).sum(), x, nuisance={'w': dist.LogUniform(1e-3, 10)})"
+    student = "esr.Custom(lambda f, w: dist.StudentT(4, f(x), w).log_prob(y).sum(), x, "
+    student += "nuisance={'w': dist.LogUniform(1e-3, 10)})"
     timed(code.format("esr.Gaussian(x, y, 0.1)"), "Gaussian, complexity 9", "none", repeats=1)
     timed(code.format(student), "Student's t", "five times that", repeats=1)
 

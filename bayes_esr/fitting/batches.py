@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 class Batch(NamedTuple):
     plan: Plan
     shape: Shape
-    index: np.ndarray  # of its programs
+    members: np.ndarray  # the indices of its programs
     filled: np.ndarray  # the same, repeated up to the size for which the kernel is compiled
 
 
@@ -41,7 +41,8 @@ def run_batches(
 ) -> None:
     """Calls `run` on batches that together hold every program. `work` is that of one evaluation."""
     slots, rooms, standard = source.slots(), room_needed(source, alphabet), Shape(0)
-    first, later = [], []
+    first: list[Batch] = []
+    later: list[Batch] = []
     for count, room in sorted({*zip(slots.tolist(), rooms.tolist())}, reverse=True):
         plan, index = plan_for(count), np.flatnonzero((slots == count) & (rooms == room))
         shape = Shape(plan.width, standard.rows * room, standard.temporaries * room)

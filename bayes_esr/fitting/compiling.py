@@ -23,7 +23,7 @@ _TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and us
 @cache
 def use_compilation_cache() -> None:
     """Turn on JAX's persistent cache, unless the user has set it up or the folder cannot be written."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with suppress(OSError):
             folder = cache_folder("compiled")
             folder.mkdir(parents=True, exist_ok=True)

@@ -98,16 +98,16 @@ class Engine:
             return Plan(slots if heat.is_long and slots <= 6 else _even(slots), lanes, round(steps))
 
         def run(batch: Batch) -> None:
-            (width, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.index))
+            (width, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.members))
             roomy = shape._replace(slots=_roomy(width))
             programs = assemble(source.take(batch.filled), self.alphabet, roomy)
             nuisance = self._nuisance_starts(heat)[: POOL if width else 1]
             starts = np.broadcast_to(nuisance, (len(batch.filled), *nuisance.shape))
             if width:
                 key = (self.alphabet.operators, len(self.alphabet.variables), roomy, len(starts))
-                kernel = partial(kernels.starts_kernel, self.alphabet, shape.temporaries)
+                starter = partial(kernels.starts_kernel, self.alphabet, shape.temporaries)
                 incumbent = _widened(best[batch.filled], roomy.slots, 1)
-                theta = _STARTS.call(key, kernel, count, draws(roomy.slots, shape.rows), programs, incumbent)
+                theta = _STARTS.call(key, starter, count, draws(roomy.slots, shape.rows), programs, incumbent)
                 starts = np.concatenate([np.asarray(theta)[..., :width], starts], axis=2)
             kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
             args = (count, np.int32(steps), _narrowed(programs, width), starts)
@@ -121,7 +121,7 @@ class Engine:
                 np.nan_to_num(curvature[:, :kept, :kept]).clip(-1e37, 1e37),
                 agreeing >= 0.4 * tried,
             )
-            fits.improve(batch.index, found)
+            fits.improve(batch.members, found)
 
         run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return fits
@@ -154,10 +154,10 @@ class Engine:
             scales = _widened(np.empty((len(filled), 0)) if widths is None else widths[filled], width, np.inf)
             kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape), penalty)
             programs = assemble(source.take(filled), self.alphabet, shape)
-            args = (np.int32(len(batch.index)), np.int32(steps), programs, start, scales)
+            args = (np.int32(len(batch.members)), np.int32(steps), programs, start, scales)
             found = jax.tree.map(np.asarray, self._kernels.call(("polish", shape, penalty), kernel, *args))
-            for count in np.unique(counts[batch.index]):
-                rows = np.flatnonzero(counts[batch.index] == count)
+            for count in np.unique(counts[batch.members]):
+                rows = np.flatnonzero(counts[batch.members] == count)
                 every, free = (np.r_[:count, width : part.shape[1]] for part in (found.hessian, found.steering))
                 parts = (
                     found.position[np.ix_(rows, every)],
@@ -167,7 +167,7 @@ class Engine:
                     found.penalty[rows].tolist(),
                     found.penalty_curvature[rows, :count],
                 )
-                for index, *fields in zip(batch.index[rows], *parts):
+                for index, *fields in zip(batch.members[rows], *parts):
                     results[index] = Polished(*fields)
 
         def plan_for(slots: int) -> Plan:

@@ -39,7 +39,7 @@ class Interpreter:
 
     def __init__(self, alphabet: Alphabet, temporaries: int, curved: bool) -> None:
         self.alphabet, self.temporaries, self.curved = alphabet, temporaries, curved
-        self._branches = [*(partial(_with_slopes, op) for op in alphabet.operators), _load]
+        self._branches: list[Callable[..., Any]] = [*(partial(_with_slopes, op) for op in alphabet.operators), _load]
 
     def function(self, program: Programs, theta: Array, step: Array) -> Function:
         """The program with parameters theta + step, exact to first (or second) order in `step`."""

@@ -64,7 +64,7 @@ def _quadrature(rows: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndar
     """Golub and Welsch's method: the nodes are the eigenvalues of x among the bin's orthonormal polynomials."""
     middle, half = (x[0] + x[-1]) / 2, (x[-1] - x[0]) / 2 or 1
     t, root = (x - middle) / half, np.sqrt(weights)
-    count = min(_NODES_PER_BIN, 1 + np.count_nonzero(np.diff(t) > 0))
+    count = min(_NODES_PER_BIN, 1 + int(np.count_nonzero(np.diff(t) > 0)))
     polynomials = np.linalg.qr(root[:, None] * np.vander(t, count, increasing=True))[0]
     nodes, rotation = np.linalg.eigh(polynomials.T @ (t[:, None] * polynomials))
     cardinal = polynomials @ rotation

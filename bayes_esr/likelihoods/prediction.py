@@ -81,19 +81,21 @@ class Tabular(Likelihood):
         alike = np.shape(whole) == (rows,) and np.shape(again) == (rows + 1,)
         if not (alike and len(calls) == 1 and calls[0].shape == self.x.shape and np.isfinite(whole).all()):
             return None
-        # The points must not move with the nuisances either.
         return calls[0] if np.allclose(np.asarray(whole)[order], again, rtol=1e-12, atol=0) and self._still() else None
 
     def _still(self) -> bool:
-        seen: list[Array] = []
+        """Whether the points at which f is evaluated are independent of the nuisances."""
+        predict, seen = self.predict, []
+        if predict is None or not self.predict_keywords:
+            return True
 
-        def trial(nuisance: dict[str, Array]) -> None:
-            assert self.predict is not None
-            self.predict(lambda *points: seen.extend(jax.tree.leaves(points)) or np.ones(len(self.x)), **nuisance)
+        def record(*points: Any) -> Array:
+            seen.extend(jax.tree.leaves(points))
+            return jnp.ones(len(self.x))
 
-        if self.predict_keywords:
-            with jax.enable_x64(True), jax.ensure_compile_time_eval():
-                jax.jvp(trial, *[({name: self.nuisance[name].start for name in self.predict_keywords},)] * 2)
+        starts = {name: self.nuisance[name].start for name in self.predict_keywords}
+        with jax.enable_x64(True):
+            jax.jvp(lambda nuisance: predict(record, **nuisance), (starts,), (starts,))
         return not any(isinstance(points, jax.core.Tracer) for points in seen)
 
     def _panel(self, y: np.ndarray, errors: np.ndarray | None) -> Panel:

@@ -167,7 +167,7 @@ class Joint(Likelihood):
 
     def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
         each: list[Any] = [part.chi_squared(f, **_own(part, nuisance)) for part in self.parts]
-        return None if any(term is None for term in each) else sum(each)
+        return None if any(term is None for term in each) else jnp.sum(jnp.array(each))
 
     def stand_in(self) -> Likelihood | None:
         each = [part.stand_in() for part in self.parts]

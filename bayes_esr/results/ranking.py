@@ -76,7 +76,7 @@ class Ranking:
         rows: list[int] = []
         for index, twin in zip(order, find_twins([pool[i] for i in order], fitter)):
             if twin and twin.same_family:
-                rows.append(rows[twin.index])
+                rows.append(rows[twin.place])
             else:
                 rows.append(len(leaders))
                 leaders.append(replace(pool[index], status="duplicate") if twin else pool[index])

@@ -185,8 +185,8 @@ class Results:
             if abs(each.neg_log_likelihood - candidate.neg_log_likelihood) < 1e-3
         ]
         twin = find_twins([*(self.ranking.leaders[i] for i in level), candidate], scorer.fitter)[-1]
-        if twin and twin.same_family and self.ranking.leaders[level[twin.index]].score <= candidate.score + 1e-4:
-            return self[int(self.ranking.leader_positions[level[twin.index]])]
+        if twin and twin.same_family and self.ranking.leaders[level[twin.place]].score <= candidate.score + 1e-4:
+            return self[int(self.ranking.leader_positions[level[twin.place]])]
         ahead = int(np.searchsorted(self.ranking.scores, candidate.score))
         ahead -= position is not None and position < ahead
         probability = 0.0 if twin else float(np.exp(-np.logaddexp(0, candidate.score + self.ranking.log_total)))

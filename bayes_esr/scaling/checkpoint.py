@@ -67,7 +67,7 @@ class Checkpoint:
 
     def __call__(self, engine: Engine, jobs: Iterator[Job]) -> Iterator[Rough]:
         with closing(sqlite3.connect(self.path)) as database:
-            store = _Store(database, len(engine.objective.free))
+            store = _Store(database, engine)
             ours, theirs = tee((job, *store.recall(job)) for job in jobs)
             found = self.runner(engine, (job.take(missing) for job, _, missing in theirs))
             for (job, fits, missing), new in zip(ours, found):
@@ -78,8 +78,8 @@ class Checkpoint:
 
 
 class _Store:
-    def __init__(self, database: sqlite3.Connection, nuisances: int) -> None:
-        self._database, self._nuisances = database, nuisances
+    def __init__(self, database: sqlite3.Connection, engine: Engine) -> None:
+        self._database, self._engine = database, engine
         self._heads = lru_cache(1)(self._read_heads)
 
     def _read_heads(self, heat: int) -> list[tuple[int, np.ndarray]]:
@@ -88,7 +88,7 @@ class _Store:
 
     def recall(self, job: Job) -> tuple[Rough, np.ndarray]:
         """The job's fits as far as they are known, and the positions of the rest."""
-        fits = Rough.blank(*job.incumbents.shape, self._nuisances)
+        fits = job.blank(self._engine)
         missing = np.ones(len(job.heads), bool)
         for rowid, heads in self._heads(job.number):
             if heads[0] > job.heads[-1] or heads[-1] < job.heads[0]:  # both ascend

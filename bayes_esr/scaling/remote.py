@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -38,7 +39,7 @@ class Remote:
 
         def collect() -> Rough:
             job, tasks = waiting[0]
-            fits = Rough.blank(*job.incumbents.shape, len(engine.objective.free))
+            fits = job.blank(engine)
             for index, future in tasks:
                 fits.improve(index, future.result())
             waiting.popleft()
@@ -89,7 +90,8 @@ def _fresh_process() -> "subprocess.Popen[bytes]":
 
 def serve() -> None:
     """Runs the tasks that arrive on standard input, until the process that sends them ends."""
-    tasks, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    while tasks.peek(1):
-        pickle.dump(run_task(*pickle.load(tasks)), replies)
-        replies.flush()
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr
+    with suppress(EOFError):
+        while True:
+            pickle.dump(run_task(*pickle.load(sys.stdin.buffer)), replies)
+            replies.flush()

@@ -15,7 +15,7 @@ from bayes_esr.scoring.scorer import Candidate
 class Twin(NamedTuple):
     """The better row that draws the same curve. Of the `same_family`, the two are really one function."""
 
-    index: int
+    place: int
     same_family: bool
 
 

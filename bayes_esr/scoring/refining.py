@@ -105,7 +105,7 @@ class Refiner:
         optima += scorer.polish([each[1] for each in respelled], [each[2] for each in respelled], nuisance)
 
         scored: list[list[Candidate]] = [[] for _ in heads]
-        for (row, *_), candidate in zip([*owners, *respelled], scorer.score(optima, "exhaustive")):
+        for row, candidate in zip([each[0] for each in (*owners, *respelled)], scorer.score(optima, "exhaustive")):
             scored[row].append(candidate)
         return [replace(_best(members), head=head) for members, head in zip(scored, heads)]
 

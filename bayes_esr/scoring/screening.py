@@ -36,6 +36,9 @@ class Job(NamedTuple):
     def take(self, index: np.ndarray) -> "Job":
         return self._replace(heads=self.heads[index], source=self.source.take(index), incumbents=self.incumbents[index])
 
+    def blank(self, engine: Engine) -> Rough:
+        return Rough.blank(len(self.heads), self.incumbents.shape[1], len(engine.objective.free))
+
     def run(self, engine: Engine) -> Rough:
         return engine.race(self.source, self.heat, self.incumbents)
 
