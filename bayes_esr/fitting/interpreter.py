@@ -34,6 +34,15 @@ def _load(registers: Array, row: Array, number: Array) -> tuple[Array, Array, Ar
     return number * one, one, one
 
 
+@jax.custom_jvp
+def _vanishing(x: Any) -> Array:
+    """For what is known to be zero but has derivatives. XLA can then drop it wherever they are not taken."""
+    return jnp.zeros_like(x)
+
+
+_vanishing.defjvp(lambda primals, tangents: (_vanishing(primals[0]), tangents[0]))
+
+
 class Interpreter:
     """Evaluates programs in one alphabet. With `curved`, the polynomial is of second order, not first."""
 
@@ -42,7 +51,7 @@ class Interpreter:
         self._branches: list[Callable[..., Any]] = [*(partial(_with_slopes, op) for op in alphabet.operators), _load]
 
     def function(self, program: Programs, theta: Array, step: Array) -> Function:
-        """The program with parameters theta + step, exact to first (or second) order in `step`."""
+        """The program with parameters theta + step, for a `step` that is zero and is differentiated by."""
         slots, steps = (
             [lax.select_n(owner, *vector) for owner in program.owner] for vector in (list(theta), list(step))
         )
@@ -51,9 +60,9 @@ class Interpreter:
             leaves = (*columns, *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots))
             value, *terms = self._terms(())(program, leaves)
             factors = steps + [a * b / 2 for a in steps for b in steps] * self.curved
-            return sum((term * factor for term, factor in zip(terms, factors)), value)
+            return value + _vanishing(sum(term * factor for term, factor in zip(terms, factors))) if slots else value
 
-        return Function(apply, self.alphabet.variables)
+        return Function(apply, self.alphabet.variables, has_parameters=bool(slots))
 
     def _terms(self, varied: tuple[int, ...]) -> Callable[..., tuple[Array, ...]]:
         """The polynomial's coefficients, differentiated once by each variable of `varied`.
@@ -126,6 +135,7 @@ class Interpreter:
             return write(registers, value, row[TARGET]), slopes * factor
 
         registers = jnp.concatenate([jnp.zeros((self.temporaries, leaves.shape[1])), leaves])
-        slopes = jnp.ones((len(slot), leaves.shape[1]))
+        is_used = slot < read(program.instructions, program.length - 1)[END]
+        slopes = jnp.broadcast_to(is_used.astype(float), (len(slot), leaves.shape[1]))
         registers, slopes = lax.fori_loop(0, program.length, execute, (registers, slopes))
         return registers[0], slopes

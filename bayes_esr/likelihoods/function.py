@@ -44,11 +44,13 @@ class Function:
 
     Call it as ``f(x)``. With several variables, `x` is an (N, d) array or has named columns; ``f(x0, x1)``
     also works. With one variable the result has the shape of `x`, except that a column (N, 1) gives (N,).
+
+    Without `has_parameters` it is evaluated only once in a search, so a stand-in can afford a closer look.
     """
 
-    def __init__(self, apply: Callable[..., Array], variables: Sequence[str]) -> None:
+    def __init__(self, apply: Callable[..., Array], variables: Sequence[str], has_parameters: bool = True) -> None:
         """`apply` takes an array for each variable, all of one shape, and returns one of that shape."""
-        self._apply, self.variables = apply, tuple(variables)
+        self._apply, self.variables, self.has_parameters = apply, tuple(variables), has_parameters
 
     @classmethod
     def of(cls, tree: Tree, variables: Sequence[str], parameters: Mapping[str, Any]) -> "Function":

@@ -16,7 +16,7 @@ from bayes_esr.progress import Progress
 from bayes_esr.scoring.criteria import DescriptionLength
 from bayes_esr.scoring.priors import NodeCount
 
-# Each heat after the first takes the leading classes: this share of all, but at least and at most so many.
+# Each heat after the first takes the leading classes: this share of those with parameters, but at least and at most so many.
 _HEATS = ((0.2, 2000, 200_000), (0.05, 1500, 40_000), (0.02, 1000, 10_000), (0.01, 500, 3000))
 _BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
@@ -78,7 +78,10 @@ def screen(
     counts = library.forms["parameters"][heads].astype(int)
     fits = Rough.blank(len(heads), int(counts.max()), len(fitter.rough.objective.free))
     function_costs = NodeCount().estimate(library, heads)
-    places = [len(heads), *(int(np.clip(share * len(heads), least, most)) for share, least, most in _HEATS)]
+    places = [
+        len(heads),
+        *(int(np.clip(share * np.count_nonzero(counts), least, most)) for share, least, most in _HEATS),
+    ]
     advance = progress.stage("Fitting every function", effort * sum(min(count, len(heads)) for count in places))
 
     def jobs(number: int, heat: Heat, chunks: Sequence[np.ndarray]) -> Iterator[Job]:
