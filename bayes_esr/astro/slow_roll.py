@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_esr.astro.trajectories import COARSE, FINE, Pivot, Resolution, best_pivot
+from bayes_esr.astro.trajectories import COARSE, FINE, MEDIUM, Pivot, best_pivot
 from bayes_esr.likelihoods import Function, Likelihood, Residuals
 from bayes_esr.likelihoods.arrays import as_floats
 
@@ -78,12 +78,12 @@ class SlowRoll(Likelihood):
     """Three Gaussians: in the amplitude, n_s and r, in that order. Build one with `inflation`."""
 
     def __init__(
-        self, e_folds: float, means: np.ndarray, errors: np.ndarray, max_field: float, resolution: Resolution = FINE
+        self, e_folds: float, means: np.ndarray, errors: np.ndarray, max_field: float, is_rough: bool = False
     ) -> None:
         fields = np.geomspace(0.1, 20, 32)  # typical values, at which potentials are compared with each other
         super().__init__(np.concatenate([-fields[::-1], fields]))
         self.e_folds, self.means, self.errors, self.max_field = e_folds, means, errors, max_field
-        self.n_data, self.resolution, self.work = len(means), resolution, resolution.points
+        self.n_data, self.is_rough, self.work = len(means), is_rough, (COARSE if is_rough else FINE).points
 
     def observables(self, f: Function) -> Observables:
         """Of the best trajectory, in JAX. For use in `derived`, or in a likelihood of your own."""
@@ -91,7 +91,8 @@ class SlowRoll(Likelihood):
         def cost(pivot: Pivot) -> Array:
             return jnp.sum(self._whitened(Observables.at(pivot)) ** 2, axis=-1)
 
-        return Observables.at(best_pivot(f, self.e_folds, self.max_field, cost, self.resolution))
+        resolution = FINE if not self.is_rough else COARSE if f.has_parameters else MEDIUM
+        return Observables.at(best_pivot(f, self.e_folds, self.max_field, cost, resolution))
 
     def _whitened(self, predicted: Observables) -> Array:
         return (jnp.stack(predicted[:3], axis=-1) - self.means) / self.errors
@@ -110,8 +111,7 @@ class SlowRoll(Likelihood):
         return jnp.sum(self.residuals(f).whitened ** 2)
 
     def stand_in(self) -> Likelihood | None:
-        coarse = SlowRoll(self.e_folds, self.means, self.errors, self.max_field, COARSE)
-        return coarse if self.resolution == FINE else None
+        return None if self.is_rough else SlowRoll(self.e_folds, self.means, self.errors, self.max_field, is_rough=True)
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray]:
         """Where the pivot lies is unknown, but V there is amplitude^4 r / 16, and r is seldom far below its error."""

@@ -12,6 +12,7 @@ The first three only place points, and carry no gradient. The last corrects for 
 the true end and the true pivot, to second order, so that gradients and Hessians are those of the true trajectory.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,9 +27,7 @@ from bayes_esr.likelihoods import Function
 _END = np.sqrt(2)  # |u| where epsilon is 1
 _ROUNDING = 1e-12
 _LONGEST = 6.0  # of the lengths over which u is taken to change e-fold, so that no step leaps over a feature
-_STENCIL = np.arange(-2.0, 3)
-# Row n gives the nth derivative at the middle of the stencil.
-_DIFFERENCES = np.linalg.inv(np.vander(_STENCIL, increasing=True))[:4] * np.array([1, 1, 2, 6])[:, None]
+_STENCIL = 5  # points, from which the derivatives of u are taken
 
 
 class Resolution(NamedTuple):
@@ -36,23 +35,24 @@ class Resolution(NamedTuple):
 
     grid: int  # points, evenly spaced in asinh(phi / finest)
     finest: float
-    ends: int  # of inflation that are followed, the nearest to phi = 0 first
+    ends: int  # of inflation that are followed: half are the nearest to phi = 0, and half have the gentlest slopes
     bisections: int
     steps: int  # at most, in a march
     stride: float  # the change of log|u| in one step
     finalists: int  # trajectories that are measured
     nodes: int  # of the quadrature in each step
-    slack: float  # the share of sqrt(2) by which |u| may fall short where bisection stops
+    is_exact: bool  # otherwise V' is a finite difference, and an end is taken where bisection leaves it
 
     @property
     def points(self) -> int:
         """At most, at which the function is evaluated."""
-        measured = self.steps * self.nodes + 2 * len(_STENCIL)
+        measured = self.steps * self.nodes + 2 * _STENCIL
         return self.grid + self.ends * (self.bisections + self.steps) + self.finalists * measured
 
 
-FINE = Resolution(512, 1e-3, ends=16, bisections=18, steps=64, stride=0.25, finalists=3, nodes=3, slack=0.1)
-COARSE = Resolution(40, 0.1, ends=4, bisections=3, steps=11, stride=0.8, finalists=1, nodes=2, slack=1.0)
+FINE = Resolution(512, 1e-3, ends=16, bisections=18, steps=64, stride=0.25, finalists=3, nodes=3, is_exact=True)
+MEDIUM = Resolution(128, 0.1, ends=8, bisections=4, steps=14, stride=0.65, finalists=2, nodes=2, is_exact=False)
+COARSE = Resolution(32, 0.4, ends=3, bisections=3, steps=9, stride=0.9, finalists=1, nodes=1, is_exact=False)
 
 
 class Pivot(NamedTuple):
@@ -86,7 +86,7 @@ def best_pivot(
     """Of the trajectories that end at |phi| < `max_field` and last `e_folds`, the one of least `cost`."""
 
     def probe(field: Array, uphill: Any) -> _Point:
-        return lax.stop_gradient(_evaluate(f, field, uphill))
+        return lax.stop_gradient(_evaluate(f, field, uphill, resolution))
 
     uphill, slow, beyond = _bracket(probe, max_field, resolution)
     end, width, is_end = _bisect(lambda field: probe(field, uphill), slow, beyond, resolution)
@@ -105,14 +105,23 @@ def best_pivot(
     return Pivot(*(jnp.where(found[0], part[best[0]], jnp.nan) for part in pivots))
 
 
-def _evaluate(f: Function, field: Array, uphill: Any) -> _Point:
+def _evaluate(f: Function, field: Array, uphill: Any, resolution: Resolution) -> _Point:
     flat = field.reshape(-1)
-    height, derivative = f(flat).reshape(field.shape), f.derivative(flat).reshape(field.shape)
-    return _Point(field, height, uphill * derivative / height)
+    if resolution.is_exact:
+        height, derivative = f(flat), f.derivative(flat)
+    else:
+        step = 1e-6 * (jnp.abs(flat) + 0.01)
+        height, ahead = jnp.split(f(jnp.concatenate([flat, flat + step])), 2)
+        derivative = (ahead - height) / step
+    return _Point(field, height.reshape(field.shape), uphill * (derivative / height).reshape(field.shape))
+
+
+def _is_slow(point: _Point) -> Array:
+    return (point.height > 0) & (jnp.abs(point.slope) < _END)
 
 
 def _inflates(point: _Point) -> Array:
-    return (point.height > 0) & (point.slope > 0) & (point.slope < _END)
+    return _is_slow(point) & (point.slope > 0)
 
 
 def _rolls_on(upper: _Point, lower: _Point) -> Array:
@@ -125,27 +134,41 @@ def _choose(condition: Array, ours: Any, theirs: Any) -> Any:
 
 
 def _least(values: Array, count: int) -> tuple[Array, Array]:
-    """The indices of the lowest finite values, and whether there was one for each place. NaN comes last."""
-    finite = jnp.isfinite(values)
-    keys = jnp.where(finite, values, jnp.inf)
-    index = jnp.argmin(keys)[None] if count == 1 else lax.top_k(-keys.astype(jnp.float32), count)[1]
-    return jnp.where(finite[index], index, index[0]), finite[index]
+    """The indices of the lowest finite values, and whether there was one for each place. Quicker than a sort."""
+    index = jnp.arange(len(values), dtype=float)
+    keys = lax.optimization_barrier(jnp.where(jnp.isfinite(values), values, jnp.inf))
+    places, lowest = [], []
+    for _ in range(count):
+        lowest.append(keys.min())
+        places.append(jnp.where(keys == lowest[-1], index, jnp.inf).min())
+        keys = jnp.where(index == places[-1], jnp.inf, keys)
+    exists = jnp.isfinite(jnp.stack(lowest))
+    return jnp.where(exists, jnp.stack(places), places[0]).astype(int), exists
 
 
 def _bracket(probe: Callable[..., _Point], max_field: float, resolution: Resolution) -> tuple[Array, _Point, Array]:
     """Cells that may hold an end: the uphill direction, the cell's inflating side, and the field at its other."""
     reach = np.arcsinh(max_field / resolution.finest)
-    grid = resolution.finest * np.sinh(np.linspace(-reach, reach, resolution.grid))
-    points = probe(grid, 1)
+    half = resolution.finest * np.sinh(np.linspace(-reach, reach, resolution.grid)[resolution.grid // 2 :])
+    grid = np.concatenate([-half[::-1], half])
+    points = probe(jnp.asarray(grid), 1)
     left, right = (jax.tree.map(lambda x, part=part: x[part], points) for part in (np.s_[:-1], np.s_[1:]))
-    ranks = []
-    for upper, lower, uphill in ((left, right, -1), (right, left, 1)):
+    is_even = points.height == points.height[::-1]
+    middles = (grid[:-1] + grid[1:]) / 2
+    is_mirror = (middles < 0) & is_even[:-1] & is_even[1:]  # an even potential needs following on one side only
+    speeds = jnp.pad(jnp.where(_is_slow(points), jnp.abs(points.slope), _END), 1, mode="edge")
+    pairs = speeds[:-1] + speeds[1:]
+    distances, steepness = [], []
+    for upper, lower, uphill, speed in ((left, right, -1, pairs[:-2]), (right, left, 1, pairs[2:])):
         upper, lower = (side._replace(slope=uphill * side.slope) for side in (upper, lower))
-        # A cell with slow roll towards it from both sides most likely holds a minimum, where inflation never ends.
-        doubtful = _inflates(lower._replace(slope=jnp.abs(lower.slope)))
-        rank = np.abs(grid[:-1] + grid[1:]) + 2 * max_field * doubtful
-        ranks.append(jnp.where(_inflates(upper) & ~_rolls_on(upper, lower), rank, jnp.nan))
-    index, exists = _least(jnp.concatenate(ranks), resolution.ends)
+        # A cell with slow roll on both sides most likely holds a minimum, where inflation never ends: it comes last.
+        penalty = jnp.where(_inflates(upper) & ~_rolls_on(upper, lower) & ~is_mirror, _is_slow(lower), jnp.nan)
+        distances.append(np.abs(middles) / max_field + penalty)
+        steepness.append(speed / (2 * _END) + penalty)
+    nearest = _least(jnp.concatenate(distances), resolution.ends // 2)
+    is_taken = (jnp.arange(2 * len(middles)) == nearest[0][:, None]).any(axis=0)
+    gentlest = _least(jnp.where(is_taken, jnp.nan, jnp.concatenate(steepness)), resolution.ends - resolution.ends // 2)
+    index, exists = map(jnp.concatenate, zip(nearest, gentlest))
     side, cell = jnp.divmod(index, len(grid) - 1)
     uphill, slow = 2.0 * side - 1, jax.tree.map(lambda x: x[cell + side], points)
     slow = slow._replace(slope=jnp.where(exists, uphill * slow.slope, jnp.nan))
@@ -160,14 +183,14 @@ def _bisect(
     def halve(state: tuple[Array, _Point, Array, Array]) -> tuple[Array, _Point, Array, Array]:
         count, near, far, is_fast = state
         middle = probe((near.field + far) / 2)
-        still_slow = _inflates(middle._replace(slope=jnp.abs(middle.slope)))
-        moved = _choose(_rolls_on(near, middle), (middle, far, is_fast), (near, middle.field, ~still_slow))
+        moved = _choose(_rolls_on(near, middle), (middle, far, is_fast), (near, middle.field, ~_is_slow(middle)))
         return count + 1, *moved
 
     exists = _inflates(slow)
     state = (jnp.array(0), slow, beyond, exists)
     _, near, far, is_fast = lax.while_loop(lambda s: (s[0] < resolution.bisections) & exists.any(), halve, state)
-    return near, jnp.abs(far - near.field), exists & is_fast & (near.slope > _END * (1 - resolution.slack))
+    # At a jump in V, u does not come near its value at the end.
+    return near, jnp.abs(far - near.field), exists & is_fast & (near.slope > 0.9 * _END * resolution.is_exact)
 
 
 def _climb(
@@ -188,10 +211,7 @@ def _climb(
         margin = _ROUNDING * new.height
         is_smooth = (rise > jnp.minimum(*rates) / 2 - margin) & (rise < 2 * jnp.maximum(*rates) + margin)
         is_sound = _inflates(new) & is_smooth & (jnp.abs(change) < 2.5 * stride)
-        mean_inverse = jnp.where(
-            jnp.abs(change) > 1e-6, (1 / old.point.slope - 1 / new.slope) / change, 1 / old.point.slope
-        )
-        total = old.e_folds + size * mean_inverse
+        total = old.e_folds + size * (1 + change**2 / 24) / jnp.sqrt(old.point.slope * new.slope)
         measured = jnp.minimum(size / jnp.abs(change), jnp.minimum(3 * old.length, _LONGEST))
         # Lengths shrink steadily towards a hilltop and grow along a plateau, so their trend is carried on.
         length = jnp.minimum(measured * jnp.clip(measured / old.last_length, 0.4, 1.6), _LONGEST)
@@ -225,6 +245,13 @@ def _extrapolate(point: _Point, bend: Array, second: Any, third: Any, e_folds: A
     return Pivot(distance, 0, point.height * jnp.exp(distance * (point.slope + slope) / 2), slope, new_bend)
 
 
+def _derivatives(values: Array, spacing: Array) -> list[Any]:
+    """Of orders 0 to 3, at the middle of evenly spaced values, from the polynomial through them."""
+    offsets = np.arange(len(values)) - len(values) // 2
+    rows = np.pad(np.linalg.inv(np.vander(offsets, increasing=True)), ((0, 1), (0, 0)))
+    return [sum(w * u for w, u in zip(rows[n] * math.factorial(n), values)) / spacing**n for n in range(4)]
+
+
 def _measure(
     f: Function, path: Array, uphill: Array, spacings: Array, width: Array, e_folds: float, resolution: Resolution
 ) -> tuple[Pivot, Array]:
@@ -232,19 +259,21 @@ def _measure(
     nodes, weights = np.polynomial.legendre.leggauss(resolution.nodes)
     half = (path[1:] - path[:-1]) / 2
     inner = (path[:-1] + half * (1 + nodes[:, None, None])).reshape(-1, len(uphill))
-    stencils = [path[row] + uphill * spacing * _STENCIL[:, None] for row, spacing in zip((0, -1), spacings)]
-    points, size = _evaluate(f, jnp.concatenate([*stencils, inner]), uphill), len(_STENCIL)
-    along = jax.tree.map(lambda x: x[2 * size :], points)
+    offsets = np.arange(_STENCIL) - _STENCIL // 2 if resolution.is_exact else np.arange(-1, 2)
+    sides = [(path[-1], spacings[1]), (path[0], spacings[0])][: 1 + resolution.is_exact]
+    stencils = [middle + uphill * spacing * offsets[:, None] for middle, spacing in sides]
+    points = _evaluate(f, jnp.concatenate([*stencils, inner]), uphill, resolution)
+    along = jax.tree.map(lambda x: x[-len(inner) :], points)
     elapsed = jnp.sum((uphill * half * weights[:, None, None]).reshape(inner.shape) / along.slope, axis=0)
-    at_end, at_top = (
-        [sum(w * u for w, u in zip(row, slopes)) / spacing**order for order, row in enumerate(_DIFFERENCES)]
-        for slopes, spacing in zip((points.slope[:size], points.slope[size : 2 * size]), spacings)
-    )
+    shift: Any = 0.0
+    if resolution.is_exact:
+        u, bend, second, _ = _derivatives(points.slope[_STENCIL : 2 * _STENCIL], spacings[0])
+        shift = (_END - u) / bend
+        shift = jnp.clip(shift - second * shift**2 / (2 * bend), -2 * width, width)
+        elapsed -= shift * (1 / u + 1 / _END) / 2
 
-    shift = (_END - at_end[0]) / at_end[1]
-    shift = jnp.clip(shift - at_end[2] * shift**2 / (2 * at_end[1]), -2 * width, width)
-    remaining = e_folds - elapsed + shift * (1 / at_end[0] + 1 / _END) / 2
-    top = jax.tree.map(lambda x: x[size + size // 2], points)
+    remaining, top = e_folds - elapsed, jax.tree.map(lambda x: x[len(offsets) // 2], points)
+    at_top = _derivatives(points.slope[: len(offsets)], spacings[1])
     pivot = _extrapolate(top, at_top[1], at_top[2], at_top[3], remaining)
     # A march that ran out of steps still counts if it is closing on a hilltop, where u is linear in the field.
     tolerance = resolution.stride**2
