@@ -31,21 +31,9 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
     # A direction between two mirror images is wasted.
     steps = steps or (2 + 3 * density.dimensions(index)) * min(len(mode.mirrors), 4)
 
-    def key() -> np.ndarray:
-        return random.integers(2**32, size=2, dtype=np.uint32)
-
-    positions, live, tried = [], [], 0
-    while tried < _MOST_BATCHES and (tried < _FEWEST_BATCHES or sum(map(len, live)) < live_points):
-        drawn, values = density.run(_draw, (live_points,), member, key())
-        positions.append(drawn[np.isfinite(values)])
-        live.append(values[np.isfinite(values)])
-        tried += 1
-    found = sum(map(len, live))
-    if found < live_points:
+    position, values, fraction, variance = defined_draws(density, index, live_points, random)
+    if len(values) < live_points:
         return Run(math.nan, math.inf, -math.inf)
-    fraction = found / (tried * live_points)
-    position, values = np.concatenate(positions)[:live_points], np.concatenate(live)[:live_points]
-
     tally = _Tally(live_points, math.log(fraction))
     peak = density.peak(index)
     for _ in range(_MOST_ITERATIONS):
@@ -56,13 +44,38 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
         if threshold == values.max():
             break
         tally.bury(values, threshold)
-        position, values = density.run(_step, (live_points,), member, key(), np.int32(steps), position, values)
+        position, values = density.run(
+            _step, (live_points,), member, next_key(random), np.int32(steps), position, values
+        )
         # What is left of a plateau is already counted, so it gives way to copies of the points above it.
         above = np.flatnonzero(values > threshold)
         kept = np.where(values > threshold, np.arange(live_points), random.choice(above, live_points))
         position, values = position[kept], values[kept]
     tally.bury(values, math.inf)
-    return Run(tally.log_z, math.sqrt(tally.variance + (1 - fraction) / found), float(values.max()))
+    return Run(tally.log_z, math.sqrt(tally.variance + variance), float(values.max()))
+
+
+def defined_draws(
+    density: Density, index: int, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """Up to `count` draws from the prior where the likelihood is defined, and their log L.
+
+    Also the fraction of the prior that this is, and the variance of its logarithm.
+    """
+    positions, values, found = [], [], 0
+    for tried in range(1, _MOST_BATCHES + 1):
+        drawn, heights = density.run(_draw, (count,), density.members[index], next_key(random))
+        positions.append(drawn[np.isfinite(heights)])
+        values.append(heights[np.isfinite(heights)])
+        found += len(values[-1])
+        if tried >= _FEWEST_BATCHES and found >= count:
+            break
+    fraction = found / (tried * count)
+    return np.concatenate(positions)[:count], np.concatenate(values)[:count], fraction, (1 - fraction) / max(found, 1)
+
+
+def next_key(random: np.random.Generator) -> np.ndarray:
+    return random.integers(2**32, size=2, dtype=np.uint32)
 
 
 class _Tally:

@@ -15,6 +15,7 @@ from bayes_esr.expressions import parameter_names, to_text
 from bayes_esr.fitting import curvature
 from bayes_esr.fitting.objective import unit
 from bayes_esr.inference.density import Density, Member
+from bayes_esr.inference.nested import next_key
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import cores
 from bayes_esr.scoring import Candidate, Scorer
@@ -131,7 +132,7 @@ def _chain(
     target_accept: float,
     seed: tuple[int, ...],
 ) -> dict[str, np.ndarray]:
-    key = np.random.default_rng(seed).integers(2**32, size=2, dtype=np.uint32)
+    key = next_key(np.random.default_rng(seed))
     settings = (warmup, target_accept)
     state = density.run(_begin, settings, density.members[index], start, key)
     blocks = []
@@ -209,6 +210,6 @@ def _warn_unless_converged(formula: str, columns: np.ndarray, diverging: np.ndar
     if not r_hat <= _WORST_R_HAT or diverging.mean() > _MOST_DIVERGING:
         warnings.warn(
             f"The samples of {formula} cannot be trusted: R-hat is {r_hat:.2f}, and {diverging.mean():.1%} of the "
-            "transitions diverged. Raise warmup, draws and target_accept, or drop a parameter that the data leave free.",
+            "transitions diverged. Raise warmup, draws and target_accept, or drop a poorly fixed parameter.",
             stacklevel=4,
         )

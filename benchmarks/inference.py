@@ -1,0 +1,101 @@
+"""Evidence, posteriors and model-averaged bands on the cosmic chronometers, each figure beside its target.
+
+python benchmarks/inference.py [quadrature] [verify] [posterior] [rerank] [coverage] [--complexity N]
+"""
+
+import argparse
+import time
+from contextlib import contextmanager
+from functools import cache
+
+import numpy as np
+
+import bayes_esr as esr
+
+LCDM = "a0 + a1*x**3"
+
+
+@contextmanager
+def timed(name, target):
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    print(f"{name}: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} CPU s (target: {target} s)")
+
+
+@cache
+def searched(complexity):
+    return esr.search(esr.astro.chronometers(), max_complexity=complexity, progress=False)
+
+
+def quadrature(options):
+    import numpyro.distributions as dist
+
+    likelihood, prior = esr.astro.chronometers(), dist.Uniform(0, 1e4)
+    for formula, start, exact in (("a0*x*x", [4000], -132.690), (LCDM, [3000, 1500], -134.104)):
+        model = esr.fit(formula, likelihood, start=start, criterion="laplace", parameter_prior=prior)
+        log_z, error = model.evidence(sampler=options.sampler)
+        print(
+            f"{formula}: quadrature {exact:.3f}, Laplace {model.function_cost - model.score:.3f}, nested sampling "
+            f"{log_z:.3f} +- {error:.3f}, off by {abs(log_z - exact) / error:.1f} errors (target: 3)"
+        )
+
+
+def verify(options):
+    results = searched(options.complexity)
+    for name in ("mdl", "laplace"):
+        ranked = results if name == "mdl" else results.rerank(criterion=name)
+        with timed(f"verify(top=10), ranked by {name}", 90):
+            table = ranked.verify(top=10)
+        print(table.round(3).to_string(index=False))
+        print(f"within 0.5 nat: {(table.difference.abs() < 0.5).sum()} (target: 8)")
+
+
+def posterior(options):
+    results = searched(options.complexity)
+    for model in (results.best, results.find(LCDM)):
+        with timed(f"posterior() of {model.formula}", 20):
+            model.posterior()
+
+
+def rerank(options):
+    results = searched(options.complexity)
+    for name in ("laplace", "fbf"):
+        with timed(f"rerank to {name}", 20):
+            results.rerank(criterion=name)
+
+
+def coverage(options):
+    """How often the 90% band holds the true curve, at 9 points across the data."""
+    results, x = searched(options.mock_complexity), np.linspace(1.07, 2.965, 9)
+    probabilities = results.ranking.probabilities
+    drawn = np.searchsorted(np.cumsum(probabilities), (np.arange(options.mocks) + 0.5) / options.mocks)
+    truths = {"probable": [results[int(index)] for index in drawn], "lcdm": [results.find(LCDM)] * options.mocks}
+    for name in options.truths:
+        held = {"mdl": [], "laplace": []}
+        for seed, truth in enumerate(truths[name]):
+            mock = esr.search(truth.simulate(seed), max_complexity=options.mock_complexity, progress=False)
+            for criterion in options.criteria:
+                band = (mock if criterion == "mdl" else mock.rerank(criterion=criterion)).predict(x)
+                held[criterion].append((band.lower <= truth.predict(x)) & (truth.predict(x) <= band.upper))
+        for criterion in options.criteria:
+            inside = np.array(held[criterion])
+            error = inside.mean(axis=1).std(ddof=1) / np.sqrt(len(inside))
+            print(f"truth {name}, {criterion}, {len(inside)} mocks: {inside.mean():.1%} +- {error:.1%} (nominal: 90%)")
+            print(f"  from x = {x[0]} to {x[-1]}: {inside.mean(axis=0).round(2)}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (quadrature, verify, posterior, rerank, coverage)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("--complexity", type=int, default=10)
+    parser.add_argument("--sampler", choices=["blackjax", "numpyro"], default="blackjax", help="for quadrature")
+    parser.add_argument("--mock-complexity", type=int, default=7)
+    parser.add_argument("--mocks", type=int, default=50)
+    parser.add_argument("--truths", nargs="+", choices=["probable", "lcdm"], default=["probable", "lcdm"])
+    parser.add_argument("--criteria", nargs="+", choices=["mdl", "laplace"], default=["mdl"])
+    arguments = parser.parse_args()
+    if not set(arguments.parts) <= set(parts):
+        parser.error(f"the parts are {', '.join(parts)}")
+    for part in arguments.parts or parts:
+        parts[part](arguments)

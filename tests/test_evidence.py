@@ -1,0 +1,103 @@
+"""Nested sampling against quadrature. One likelihood serves, since each compiles the sampler afresh."""
+
+import importlib.util
+import math
+
+import jax
+import numpy as np
+import pytest
+from numpyro.infer.util import log_density
+from scipy import stats
+
+import bayes_esr as esr
+from bayes_esr.inference import verify
+from bayes_esr.inference.density import Density
+
+X = np.linspace(1, 3, 12)
+Y = 2 * X + 0.3 * np.random.default_rng(0).standard_normal(12)
+
+
+@pytest.fixture(scope="module")
+def roots():
+    """y = sqrt(f), which is undefined wherever f is negative."""
+    return esr.Gaussian(X, Y, 0.3, predict=lambda f: jax.numpy.sqrt(f(X)))
+
+
+def by_quadrature(model, curve):
+    widths = [3 * max(abs(value), model.errors[name]) for name, value in model.parameters.items()]
+    axes = [np.linspace(-2 * width, 2 * width, 20000 if len(widths) == 1 else 600) for width in widths]
+    theta = np.meshgrid(*axes)
+    with np.errstate(invalid="ignore"):
+        heights = stats.norm.logpdf(Y, np.sqrt(curve(*(a[..., None] for a in theta))), 0.3).sum(axis=-1)
+    heights += sum(stats.norm.logpdf(a, 0, width) for a, width in zip(theta, widths))
+    return math.log(np.nansum(np.exp(heights)) * math.prod(axis[1] - axis[0] for axis in axes))
+
+
+@pytest.mark.parametrize(
+    ("formula", "start", "curve"),
+    [
+        ("a0*x*x", [4], lambda a: a * X**2),  # undefined on half of the prior
+        ("a0*a0*x*x", [2], lambda a: a**2 * X**2),  # two mirror modes
+        ("a0*x**a1", [4, 2], lambda a, b: a * X**b),
+        ("abs(a0*x + a1)**2", [2, 0.1], lambda a, b: (a * X + b) ** 2),
+    ],
+)
+def test_nested_sampling_matches_quadrature(roots, formula, start, curve):
+    model = esr.fit(formula, roots, start=start)
+    log_z, error = model.evidence()
+    assert abs(log_z - by_quadrature(model, curve)) < 3 * error < 0.3
+
+
+def test_the_stated_error_is_the_scatter_between_seeds(roots):
+    model = esr.fit("a0*x*x", roots, start=[4])
+    log_z, errors = np.array([model.evidence(runs=1, seed=seed) for seed in range(16)]).T
+    assert 0.6 < log_z.std(ddof=1) / errors.mean() < 1.5
+    assert model.evidence(runs=1, seed=3).log_z == log_z[3]
+
+
+def test_a_function_without_parameters_has_its_likelihood_as_evidence(roots):
+    evidence = esr.fit("4*x*x", roots, start=[]).evidence()
+    assert evidence == pytest.approx((stats.norm.logpdf(Y, 2 * X, 0.3).sum(), 0))
+
+
+def test_verify_flags_where_laplace_fails(roots):
+    # The last has a second mode, at a0 = -2 - 1, that is no mirror image.
+    formulas = {"a0*x*x": [4], "a0*a0*x*x": [2], "(a0 + 1)**2*x*x": [1]}
+    models = [esr.fit(formula, roots, start=start, criterion="laplace") for formula, start in formulas.items()]
+    table = verify([model.candidate for model in models], models[0].scorer, tolerance=0.25)
+    assert list(table.verdict) == ["agree", "agree", "disagree"]
+    assert list(table.laplace_log_z) == pytest.approx([model.function_cost - model.score for model in models])
+    assert list(table.difference) == pytest.approx(list(table.laplace_log_z - table.nested_log_z))
+    unsure = verify([models[0].candidate], models[0].scorer, tolerance=0.01)
+    assert list(unsure.verdict) == ["inconclusive"]
+
+
+def test_the_numpyro_model_is_the_samplers_density(roots):
+    model = esr.fit("a0*x**a1", roots, start=[4, 2])
+    theta, widths = np.array([3.5, 2.2]), 3 * np.array([*model.parameters.values()])
+    likelihood = stats.norm.logpdf(Y, np.sqrt(3.5 * X**2.2), 0.3).sum()
+    density = Density([model.candidate], model.scorer)
+    with jax.enable_x64(True):
+        joint = float(log_density(model.to_numpyro(), (), {}, dict(zip(model.parameters, theta)))[0])
+        undefined = float(log_density(model.to_numpyro(), (), {}, {"a0": -1.0, "a1": 2.0})[0])
+    position = np.r_[theta / widths, 0, 0]
+    assert joint == pytest.approx(likelihood + stats.norm.logpdf(theta, 0, widths).sum())
+    assert undefined == -math.inf
+    assert density.run(Density.log_likelihood, (), density.members[0], position) == pytest.approx(likelihood)
+
+
+@pytest.mark.parametrize("options", [{"sampler": "dynesty"}, {"live_points": 3}, {"runs": 0}, {"steps": 0}])
+def test_bad_options_are_refused(roots, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        esr.fit("a0*x*x", roots, start=[4]).evidence(**options)
+
+
+def test_numpyros_own_sampler(roots):
+    model = esr.fit("a0*x*x", roots, start=[4])
+    if importlib.util.find_spec("jaxns") is None:
+        with pytest.raises(ValueError, match="numpyro-sampler"):
+            model.evidence(sampler="numpyro")
+    else:
+        log_z, error = model.evidence(sampler="numpyro")
+        assert abs(log_z - by_quadrature(model, lambda a: a * X**2)) < 3 * error < 0.6
+    assert not jax.config.jax_enable_x64
