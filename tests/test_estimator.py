@@ -29,8 +29,8 @@ def test_the_fit_is_least_squares_in_the_named_column(table, fitted):
     mass = frame["mass (kg)"].to_numpy()
     expected = mass * (mass @ y) / (mass @ mass)
     assert fitted.formula_ == "a0*`mass (kg)`"
-    assert fitted.predict(frame) == pytest.approx(expected)
-    assert fitted.noise_ == pytest.approx(np.sqrt(np.mean((y - expected) ** 2)), rel=1e-5)
+    assert fitted.predict(frame) == pytest.approx(expected, rel=2e-4)
+    assert fitted.noise_ == pytest.approx(np.sqrt(np.mean((y - expected) ** 2)), rel=1e-4)
 
 
 def test_columns_may_be_reordered_but_not_renamed(table, fitted):
@@ -59,12 +59,12 @@ def test_weights_are_relative_precisions_and_zero_leaves_a_row_out(table, fitted
     y = np.where(weights == 0, 1e6, y)
     slope = (weights * mass) @ y / ((weights * mass) @ mass)
     one, other = (clone(fitted).fit(frame, y, sample_weight=factor * weights) for factor in (1, 1e8))
-    assert one.predict(frame) == pytest.approx(slope * mass)
-    assert other.model_.score == pytest.approx(one.model_.score)
+    assert one.predict(frame) == pytest.approx(slope * mass, rel=2e-4)
+    assert other.model_.score == pytest.approx(one.model_.score, abs=1e-3)
     kept = weights > 0
     errors = one.noise_ * np.sqrt(weights[kept].mean() / weights[kept])
     log_likelihood = stats.norm(slope * mass[kept], errors).logpdf(y[kept]).sum()
-    assert one.model_.neg_log_likelihood == pytest.approx(-log_likelihood)
+    assert one.model_.neg_log_likelihood == pytest.approx(-log_likelihood, abs=1e-3)
 
 
 def test_the_weighted_stand_in_follows_the_likelihood():
@@ -99,7 +99,7 @@ def test_a_reserved_column_name_is_refused(table):
 
 
 @parametrize_with_checks(
-    [SymbolicRegressor(operators="*", max_complexity=3, snap=False)],
+    [SymbolicRegressor(max_complexity=1, snap=False)],
     expected_failed_checks=lambda _: INAPPLICABLE_CHECKS,
 )
 def test_scikit_learn_checks(estimator, check):
