@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import numpy as np
@@ -77,7 +78,7 @@ def test_the_weighted_stand_in_follows_the_likelihood():
     likelihood = WeightedGaussian(x, x**2 + 0.1 * random.standard_normal(300) / np.sqrt(weights), weights)
     with jax.enable_x64(True):
         for f in (Function(lambda x: x**2, ("x",)), Function(lambda x: 2 * x, ("x",))):
-            assert likelihood.stand_in().log_prob(f) == pytest.approx(likelihood.log_prob(f), abs=1e-6)
+            assert float(likelihood.stand_in().log_prob(f)) == pytest.approx(float(likelihood.log_prob(f)), abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,9 @@ def test_a_reserved_column_name_is_refused(table):
         SymbolicRegressor().fit(table[0].rename(columns={"other": "a0"}), table[1])
 
 
+@pytest.mark.skipif(
+    not os.environ.get("BAYES_ESR_SLOW"), reason="compiles kernels for many shapes of data; set BAYES_ESR_SLOW=1"
+)
 @parametrize_with_checks(
     [SymbolicRegressor(max_complexity=1, snap=False)],
     expected_failed_checks=lambda _: INAPPLICABLE_CHECKS,
