@@ -35,7 +35,7 @@ INAPPLICABLE_CHECKS = {
 class WeightedGaussian(Gaussian):
     """Errors known up to a factor: row i has noise / sqrt(weights[i]), with the weights scaled to a mean of 1."""
 
-    row_arrays = (*Gaussian.row_arrays, "relative")
+    row_arrays = (*Gaussian.row_arrays, "relative")  # type: ignore[assignment]
 
     def __init__(self, x: Any, y: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(x, y)
@@ -126,7 +126,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
             return Gaussian(self._variables(X), y, sigma)
         if sigma is not None:
             raise ValueError("Give sigma or sample_weight, not both: each says how precise the rows are.")
-        weights = as_errors("sample_weight", sample_weight, len(y), allow_zero=True)
+        weights = as_errors("sample_weight", np.asanyarray(sample_weight), len(y), allow_zero=True)
         kept = weights > 0
         if not kept.any():
             raise ValueError("Every sample_weight is zero. At least one must be positive.")
