@@ -136,3 +136,13 @@ def test_rerank_equals_a_fresh_search(quad, criterion):
     assert len(fresh) == 100
     assert [model.formula for model in reranked] == [model.formula for model in fresh]
     assert [model.score for model in reranked] == pytest.approx([model.score for model in fresh])
+
+
+def test_the_noise_at_its_floor_is_integrated_too():
+    x = np.arange(1.0, 6)
+    likelihood = esr.Gaussian(x, 1 + 2 * x)
+    model, spec = esr.fit("a0 + a1*x", likelihood, start=[2, 1], criterion="laplace"), likelihood.nuisance["noise"]
+    # With an exact fit, Z at a fixed noise falls as noise^-(5 - 2), and the prior is flat in its logarithm.
+    at_floor = conjugate_log_z(np.vander(x, 2, increasing=True), 1 + 2 * x, spec.low, default_widths(model))
+    exact = at_floor - math.log(3 * math.log(spec.high / spec.low))
+    assert model.function_cost - model.score == pytest.approx(exact, abs=0.02)
