@@ -117,6 +117,9 @@ class Results:
         library, settings = self._library, self.settings
         return screening_of(self.ranking.screened, library, self.scorer.fitter, settings.max_parameters, settings.seed)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_refiner", "_library")}
+
     def __len__(self) -> int:
         return len(self.ranking)
 

@@ -3,7 +3,8 @@
 Nothing here depends on the criterion or the priors, so one screening serves every ranking.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,8 +17,12 @@ from bayes_esr.progress import Progress
 from bayes_esr.scoring.criteria import DescriptionLength
 from bayes_esr.scoring.priors import NodeCount
 
-# Each heat after the first takes the leading classes: this share of those with parameters, but at least and at most so many.
-_HEATS = ((0.2, 2000, 200_000), (0.05, 1500, 40_000), (0.02, 1000, 10_000), (0.01, 500, 3000))
+# The widths of later heats, which take the leading classes: this share of those with parameters, but at least and at
+# most so many.
+_WIDTHS = ((2, 0, 600_000), (0.2, 2000, 200_000), (0.05, 1200, 40_000), (0.01, 500, 5000))
+_WATCHED = 150  # leading classes, among which a better optimum is a discovery
+_BUDGET = 5  # for heats that follow up discoveries, in fits per class with parameters
+_MOST_HEATS = 20
 _BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
 _CHUNK_WORK = 2**19  # and their number times the work of one evaluation
@@ -74,34 +79,54 @@ def screen(
     runner: Runner = run_here,
     effort: int = 1,
 ) -> Screening:
-    """`effort` repeats every heat that many times, with other starts."""
+    """One heat for every class, then ever narrower heats for the leading ones.
+
+    A heat that finds a better optimum among the leaders shows that others may be missing. It is followed by one
+    wide enough to hold several times the rank from which that class came. So hard data get more work than easy
+    data do. `effort` repeats every heat that many times, with other starts.
+    """
     counts = library.forms["parameters"][heads].astype(int)
     fits = Rough.blank(len(heads), int(counts.max()), len(fitter.rough.objective.free))
-    function_costs = NodeCount().estimate(library, heads)
-    places = [
-        len(heads),
-        *(int(np.clip(share * np.count_nonzero(counts), least, most)) for share, least, most in _HEATS),
-    ]
-    advance = progress.stage("Fitting every function", effort * sum(min(count, len(heads)) for count in places))
+    function_costs, fitted = NodeCount().estimate(library, heads), np.count_nonzero(counts)
+    widths = [min(len(heads), int(np.clip(share * fitted, least, most))) for share, least, most in _WIDTHS]
+    size = int(np.clip(_CHUNK_WORK / fitter.rough.work, 64, _CHUNK))
+    numbers = itertools.count()
 
-    def jobs(number: int, heat: Heat, chunks: Sequence[np.ndarray]) -> Iterator[Job]:
-        for chunk in chunks:
-            codes = library.alphabet.translate(library.codes(heads[chunk]), fitter.alphabet)
-            yield Job(number, heat, heads[chunk], Source(codes), fits.take(chunk).incumbents())
+    def job(number: int, heat: Heat, chunk: np.ndarray) -> Job:
+        codes = library.alphabet.translate(library.codes(heads[chunk]), fitter.alphabet)
+        return Job(number, heat, heads[chunk], Source(codes), fits.take(chunk).incumbents())
 
-    for number, count in enumerate(np.repeat(places, effort).tolist()):
-        chosen = np.arange(len(heads))
-        if number:
-            scores = fits.cost + function_costs + DescriptionLength().estimate(fits, counts)
-            chosen = np.union1d(leading(scores, count), leading(fits.cost, int(_BY_FIT_ALONE * count)))
-            chosen = chosen[(counts[chosen] > 0) & ~fits.settled[chosen]]
-        size = int(np.clip(_CHUNK_WORK / fitter.rough.work, 64, _CHUNK))
+    def race(chosen: np.ndarray, description: str, length: float) -> None:
+        advance = progress.stage(description, effort * len(chosen))
         chunks = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-        heat = fitter.heat(seed, 0, number, length=1 if number < effort else 1.5)._replace(is_long=len(heads) > _LONG)
-        for chunk, found in zip(chunks, runner(fitter.rough, jobs(number, heat, chunks))):
-            fits.improve(chunk, found)
-            advance(len(chunk))
-        advance(min(count, len(heads)) - len(chosen))
+        for number in itertools.islice(numbers, effort):
+            heat = fitter.heat(seed, 0, number, length=length)._replace(is_long=len(heads) > _LONG)
+            for chunk, found in zip(chunks, runner(fitter.rough, (job(number, heat, chunk) for chunk in chunks))):
+                fits.improve(chunk, found)
+                advance(len(chunk))
+
+    def ranking() -> np.ndarray:
+        return np.argsort(fits.cost + function_costs + DescriptionLength().estimate(fits, counts), kind="stable")
+
+    race(np.arange(len(heads)), "Fitting every function", length=1)
+    level, budget, order = 1, _BUDGET * max(fitted, widths[1]), ranking()
+    for heats in itertools.count(1):
+        before, ranks = fits.cost.copy(), np.argsort(order)
+        chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(_BY_FIT_ALONE * widths[level])))
+        # A lone parameter is seldom missed, nor is an optimum on which many starts agreed.
+        wanted = counts[chosen] > (level == 0)
+        chosen = chosen[wanted & ~fits.settled[chosen] if level < 2 else wanted]
+        race(chosen, f"Racing the best {len(chosen):,} again", length=1.5)
+        order, budget = ranking(), budget - len(chosen)
+        leaders = order[:_WATCHED]
+        found = leaders[fits.cost[leaders] < before[leaders] - 0.1]
+        level += 1
+        if len(found) and heats < _MOST_HEATS:
+            affordable = [n for n, width in enumerate(widths) if width / 2 <= budget or n == len(widths) - 1]
+            wide_enough = [n for n, width in enumerate(widths) if width >= 5 * ranks[found].max()]
+            level = min(level, max(affordable[0], max(wide_enough, default=0)))
+        if level == len(widths):
+            break
     return Screening(library, heads, fits)
 
 
