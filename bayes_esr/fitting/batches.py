@@ -17,9 +17,10 @@ _WORK_PER_CALL = 2e7  # values of f; keeps a call well under a second, so that C
 
 
 class Plan(NamedTuple):
-    """How programs with a given number of slots are run."""
+    """How programs with a given number of slots and need of room are run."""
 
     width: int  # the slots that the kernel has, which may be more
+    room: int  # likewise: see `room_needed`
     lanes: int
     steps: int
 
@@ -35,7 +36,7 @@ def run_batches(
     run: Callable[[Batch], None],
     source: Source,
     alphabet: Alphabet,
-    plan_for: Callable[[int], Plan],
+    plan_for: Callable[[int, int], Plan],
     work: float,
     threads: int,
 ) -> None:
@@ -44,8 +45,8 @@ def run_batches(
     first: list[Batch] = []
     later: list[Batch] = []
     for count, room in sorted({*zip(slots.tolist(), rooms.tolist())}, reverse=True):
-        plan, index = plan_for(count), np.flatnonzero((slots == count) & (rooms == room))
-        shape = Shape(plan.width, standard.rows * room, standard.temporaries * room)
+        plan, index = plan_for(count, room), np.flatnonzero((slots == count) & (rooms == room))
+        shape = Shape(plan.width, standard.rows * plan.room, standard.temporaries * plan.room)
         if compiling.in_lockstep():
             size = step = int(
                 np.clip(2 ** np.floor(np.log2(_LOCKSTEP_VALUES / (plan.lanes * work))), 1, _MOST_IN_LOCKSTEP)

@@ -10,7 +10,8 @@ def correlation(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     matrix = np.where(np.isfinite(curvature), curvature, 0).astype(float)
     scales = np.sqrt(np.abs(matrix.diagonal(0, -2, -1)))
     safe = np.where(scales > 0, scales, 1)
-    scaled = matrix / safe[..., :, None] / safe[..., None, :]
+    with np.errstate(over="ignore"):
+        scaled = (matrix / safe[..., :, None] / safe[..., None, :]).clip(-1e100, 1e100)
     return (scaled if scales.all() else scaled + (scales == 0)[..., None] * np.eye(matrix.shape[-1])), scales
 
 
@@ -32,8 +33,9 @@ def marginalise(hessian: np.ndarray, count: int) -> np.ndarray:
         return hessian
     scaled, scales = correlation(hessian)
     cross = scaled[:count, count:]
-    own = scaled[:count, :count] - cross @ np.linalg.pinv(scaled[count:, count:], hermitian=True) @ cross.T
-    return own * np.outer(scales[:count], scales[:count])
+    with np.errstate(all="ignore"):  # far from an optimum the entries can be of any size
+        own = scaled[:count, :count] - cross @ np.linalg.pinv(scaled[count:, count:], hermitian=True) @ cross.T
+        return own * np.outer(scales[:count], scales[:count])
 
 
 def covariance(curvature: np.ndarray, regular: np.ndarray | bool) -> np.ndarray:

@@ -92,13 +92,13 @@ class Engine:
         best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
         draws = cache(partial(draw, heat.seed, heat.sketch))
 
-        def plan_for(slots: int) -> Plan:
+        def plan_for(slots: int, room: int) -> Plan:
             lanes = 1 if not slots else 32 if self.work <= _SMALL else 8
             steps = _STEPS.get(slots, _MORE_STEPS) * heat.length * (2 if lanes == 8 else 1)
-            return Plan(slots if heat.is_long and slots <= 6 else _even(slots), lanes, round(steps))
+            return Plan(slots if heat.is_long and slots <= 6 else _even(slots), room, lanes, round(steps))
 
         def run(batch: Batch) -> None:
-            (width, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.members))
+            (width, _, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.members))
             roomy = shape._replace(slots=_roomy(width))
             programs = assemble(source.take(batch.filled), self.alphabet, roomy)
             nuisance = self._nuisance_starts(heat)[: POOL if width else 1]
@@ -170,8 +170,13 @@ class Engine:
                 for index, *fields in zip(batch.members[rows], *parts):
                     results[index] = Polished(*fields)
 
-        def plan_for(slots: int) -> Plan:
-            return Plan(_even(max(slots, 4 if self.work <= 8 * _SMALL else 1)), 1, steps)
+        def plan_for(slots: int, room: int) -> Plan:
+            if self.work > 8 * _SMALL:
+                return Plan(_even(max(slots, 1)), room, 1, steps)
+            # This kernel is slow to compile and quick to run, so two sizes serve nearly everything.
+            return (
+                Plan(4, 1, 1, steps) if slots <= 4 and room == 1 else Plan(_even(max(slots, 8)), max(room, 4), 1, steps)
+            )
 
         run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return results

@@ -13,6 +13,7 @@ from bayes_esr.constants import snap_constants
 from bayes_esr.expressions import Domain, Operator, parse
 from bayes_esr.library import Library, load_library
 from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.limits import check_whole_numbers
 from bayes_esr.progress import Progress
 from bayes_esr.results.goodness import Goodness, goodness_of_fit
 from bayes_esr.results.model import FIELDS, Model, require_scorer
@@ -271,6 +272,7 @@ class Results:
         """Laplace against nested sampling for the leading rows. See `bayes_esr.inference.verify`."""
         from bayes_esr import inference
 
+        check_whole_numbers(top=(top, 1))
         return inference.verify([model.candidate for model in self[:top]], self.scorer, **options)
 
     def __repr__(self) -> str:
