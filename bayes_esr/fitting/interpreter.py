@@ -50,8 +50,11 @@ class Interpreter:
         self.alphabet, self.temporaries, self.curved = alphabet, temporaries, curved
         self._branches: list[Callable[..., Any]] = [*(partial(_with_slopes, op) for op in alphabet.operators), _load]
 
-    def function(self, program: Programs, theta: Array, step: Array) -> Function:
-        """The program with parameters theta + step, for a `step` that is zero and is differentiated by."""
+    def function(self, program: Programs, theta: Array, step: Array, at_rest: bool = True) -> Function:
+        """The program with parameters theta + step, to first (or second) order in `step`.
+
+        `at_rest` promises that the step is zero, and is there only to be differentiated by.
+        """
         slots, steps = (
             [lax.select_n(owner, *vector) for owner in program.owner] for vector in (list(theta), list(step))
         )
@@ -60,7 +63,8 @@ class Interpreter:
             leaves = (*columns, *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots))
             value, *terms = self._terms(())(program, leaves)
             factors = steps + [a * b / 2 for a in steps for b in steps] * self.curved
-            return value + _vanishing(sum(term * factor for term, factor in zip(terms, factors))) if slots else value
+            change = sum((term * factor for term, factor in zip(terms, factors)), jnp.zeros_like(value))
+            return value + (_vanishing(change) if at_rest else change)
 
         return Function(apply, self.alphabet.variables, has_parameters=bool(slots))
 
