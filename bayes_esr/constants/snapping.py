@@ -75,7 +75,7 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
         for place, row in enumerate(rows):
             is_first = first_at_level.setdefault((round(row.neg_log_likelihood, 4), len(row.theta)), row) is row
             chance = _MOST_CHANCE if is_first else _RESPELLED_CHANCE
-            proposed = sorted(_trials(row, scorer, chance, place < _SOLVED_ROWS), key=lambda trial: trial.change)
+            proposed = sorted(propose(row, scorer, chance, place < _SOLVED_ROWS), key=lambda trial: trial.change)
             trials += [(place, trial) for trial in proposed[:_TRIALS] if trial.tree not in tried]
             tried.update(trial.tree for trial in proposed[:_TRIALS])
         trees, starts = [trial.tree for _, trial in trials], [trial.start for _, trial in trials]
@@ -136,7 +136,7 @@ def _depends_only_on(tree: Tree, name: str) -> bool:
     return {node for node in nodes(tree) if isinstance(node, Parameter | Variable)} == {Parameter(name)}
 
 
-def _trials(row: Candidate, scorer: Scorer, chance: float, solve: bool) -> Iterator[_Trial]:
+def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve: bool = True) -> Iterator[_Trial]:
     """The replacements that the rules allow and that might lower the score."""
     for site in _sites(row):
         error = abs(site.slope) * float(row.errors[site.index])

@@ -1,0 +1,73 @@
+"""Fits children from the parameters that they inherit: one start each, and one kernel for all."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayes_esr.evolution.genes import Gene, postfix
+from bayes_esr.expressions import Variable
+from bayes_esr.expressions.tokens import NUMBER, PAD, PARAMETER
+from bayes_esr.fitting import Rough, Source
+from bayes_esr.fitting.compiling import Kernels
+from bayes_esr.fitting.engine import Engine
+from bayes_esr.fitting.interpreter import Interpreter
+from bayes_esr.fitting.kernels import race_kernel
+from bayes_esr.fitting.programs import Shape, assemble
+
+_BATCH = 128  # programs in one call
+
+
+class Descent:
+    """The engine's own race, in a single lane. `shape` must hold every gene that it is given."""
+
+    def __init__(self, engine: Engine, shape: Shape) -> None:
+        self.engine, self.shape = engine, shape
+        self._kernels: Kernels = vars(engine).setdefault(
+            "_descents", Kernels()
+        )  # so that a second run compiles nothing
+
+    def encode(self, genes: Sequence[Gene]) -> tuple[Source, np.ndarray]:
+        """The genes' programs, and their parameters padded with ones."""
+        by_name, width = self.engine.alphabet.codes, max(gene.size for gene in genes)
+        codes, numbers = np.full((len(genes), width), PAD, np.int8), np.zeros((len(genes), width))
+        theta = np.ones((len(genes), self.shape.slots))
+        for row, gene in enumerate(genes):
+            every = postfix(gene)
+            codes[row, : len(every)] = [
+                by_name[node.op.name]
+                if node.op
+                else by_name[node.leaf.name]
+                if isinstance(node.leaf, Variable)
+                else (PARAMETER if node.leaf is None else NUMBER)
+                for node in every
+            ]
+            numbers[row, : len(every)] = [node.value for node in every]
+            theta[row, : gene.parameters] = numbers[row, codes[row] == PARAMETER]
+        return Source(codes, numbers), theta
+
+    def run(self, source: Source, theta: np.ndarray, nuisance: np.ndarray, steps: int) -> Rough:
+        """At most `steps` evaluations of each program, from these parameters and coordinates of the nuisances."""
+        engine, width = self.engine, self.shape.slots
+        interpreter = Interpreter(engine.alphabet, self.shape.temporaries, curved=False)
+        kernel = partial(race_kernel, engine.objective, interpreter, 1)
+        everything = (assemble(source, engine.alphabet, self.shape), np.concatenate([theta, nuisance], axis=1)[:, None])
+
+        def call(index: np.ndarray) -> Any:
+            batch = jax.tree.map(lambda part: part[np.resize(index, _BATCH)], everything)
+            finish = self._kernels.call(self.shape, kernel, np.int32(len(index)), np.int32(steps), *batch)
+            return [np.asarray(part)[: len(index)] for part in (finish.position, *finish.local[::2])]
+
+        parts = np.array_split(np.arange(len(theta)), min(len(theta), max(engine.threads, -(-len(theta) // _BATCH))))
+        with ThreadPoolExecutor(engine.threads) as pool:
+            position, cost, curvature = map(np.concatenate, zip(*pool.map(call, parts)))
+        return Rough(
+            position[:, :width],
+            position[:, width:],
+            np.where(np.isfinite(cost), cost, np.inf),
+            np.nan_to_num(curvature[:, :width, :width]).clip(-1e37, 1e37),
+            np.zeros(len(cost), bool),
+        )

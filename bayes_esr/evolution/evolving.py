@@ -1,0 +1,252 @@
+"""The genetic search: breed, fit cheaply, refine the promising, and start afresh when progress stops."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
+from random import Random
+
+import jax
+import numpy as np
+
+from bayes_esr import limits
+from bayes_esr.constants.snapping import simplify_leaders, snap_constants
+from bayes_esr.evolution.algebra import respellings, simplify
+from bayes_esr.evolution.descent import Descent
+from bayes_esr.evolution.genes import Gene, from_tree, postfix, to_tree, values, with_values
+from bayes_esr.evolution.guidance import Anatomy, Guide
+from bayes_esr.evolution.population import Individual, Population
+from bayes_esr.evolution.variation import Variation
+from bayes_esr.expressions import complexity
+from bayes_esr.expressions.operators import INTEGER_POWER
+from bayes_esr.fitting import Rough
+from bayes_esr.fitting.programs import Shape
+from bayes_esr.progress import Progress
+from bayes_esr.results import Results
+from bayes_esr.scoring import Candidate
+
+_BROOD, _FEWEST_BROOD, _BROOD_WORK = 128, 32, 3e5  # children in a generation; the last times the work of one evaluation
+_FIRST_STEPS, _FURTHER_STEPS = 8, 40
+_FURTHER = 0.2  # the share of a brood that gets the further steps
+_PLACES, _KEPT = 4, 8  # of each size: in the population, and in the record of the whole run
+_SPARE_NODES = 4  # by which a parent may exceed the limit, on the way to a shorter child
+_PATIENCE = 6  # generations without a gain of one nat, after which the population starts afresh
+_SEEDS = 40  # of each size
+_MOST_ROWS, _FEWEST_ROWS, _ROWS_WORK = 100, 10, 2e5
+_SNAPPED = 3  # new leaders in one generation
+_FINISH = 0.06  # the share of the time that is kept for the exact scores
+
+
+def evolve(
+    results: Results,
+    *,
+    max_complexity: int = 25,
+    time_limit: float = 60,
+    generations: int | None = None,
+    seed: int = 0,
+    snap: bool = True,
+    simplify: bool = True,
+    progress: bool = True,
+) -> Results:
+    """Go on from a search's best functions to longer ones, by genetic search under the same criterion.
+
+    Returns the same table with more rows, whose origin is "evolved". Unlike the others, they are not exhaustive.
+
+    Args:
+        max_complexity: the most nodes in a function's tree.
+        time_limit: in seconds. Compiling counts towards it, but cannot be cut short.
+        generations: run exactly this many, however long they take. With a `seed` the result is then reproducible.
+        snap: try exact constants in each generation's new leaders.
+        simplify: remove redundant parameters from every child, and let SymPy shorten snapped winners.
+    """
+    if not isinstance(results, Results):
+        raise ValueError(f"evolve goes on from the Results of a search, got {type(results).__name__}.")
+    limits.check_whole_numbers(max_complexity=(max_complexity, 3), seed=(seed, 0))
+    if generations is not None:
+        limits.check_whole_numbers(generations=(generations, 1))
+    if max_complexity > limits.MAX_FORMULA_NODES // 2:
+        raise ValueError(f"max_complexity may be at most {limits.MAX_FORMULA_NODES // 2}, got {max_complexity}.")
+    if not isinstance(time_limit, Real) or not 0 < time_limit < math.inf:
+        raise ValueError(f"time_limit must be a positive, finite number of seconds, got {time_limit!r}.")
+    evolution = Evolution(results, int(max_complexity), int(seed), snap, simplify)
+    with Progress(progress) as bar:
+        return evolution.run(time_limit, generations, bar)
+
+
+class Evolution:
+    """One run. `fitted` counts the functions that it has fitted, each of them once."""
+
+    def __init__(self, results: Results, max_complexity: int, seed: int, snap: bool, simplify: bool) -> None:
+        self.results, self.scorer, self.max_complexity = results, results.scorer, max_complexity
+        self.snap, self.simplify, self.random = snap, simplify, Random(seed)
+        self.limit = max_complexity + _SPARE_NODES
+        self.most_parameters = min(2 * max(2, round(max_complexity / 6.5)), limits.MAX_FORMULA_PARAMETERS)
+        self.descent = Descent(self.scorer.fitter.rough, Shape(self.most_parameters, self.limit, 4 + self.limit // 12))
+        if results.settings.max_parameters is not None:
+            self.most_parameters = min(self.most_parameters, results.settings.max_parameters)
+        self._allowed = {op.name for op in (*results.settings.operators, INTEGER_POWER)}
+        self._brood = int(np.clip(_BROOD_WORK / self.scorer.fitter.rough.work, _FEWEST_BROOD, _BROOD))
+        self._seen: dict[int, Individual | None] = {}  # by key; None for one that was never good enough to keep
+        self._anatomies: dict[Individual, Anatomy] = {}
+        self._exact: dict[Individual, Candidate] = {}
+        self._snapped: list[Candidate] = []
+        self.population, self.record = Population(_PLACES), Population(_KEPT)
+        self.fitted = self.generation = self.epoch = 0
+        self._mark = (math.inf, 0)  # the population's best score at its last real gain, and the generation then
+
+    def run(
+        self, time_limit: float, generations: int | None, bar: Progress, clock: Callable[[], float] = time.monotonic
+    ) -> Results:
+        began, shown = clock(), 0
+        advance = bar.stage("Evolving", 100)
+        with jax.enable_x64(True), np.errstate(all="ignore"):  # a user's own operator is written in JAX
+            self._sow()
+            done = 0.0
+            while done < 1 and self._seeds:
+                self._breed()
+                done = self.generation / generations if generations else (clock() - began) / time_limit + _FINISH
+                advance(int(100 * done) - shown)
+                shown = int(100 * done)
+        bar.stage("Scoring the survivors")
+        return self.results.including(self._harvest())
+
+    def _sow(self) -> None:
+        """Start from the search's leading functions of every size."""
+        ranking, fitter = self.results.ranking, self.scorer.fitter
+        sizes, defined = ranking.column("complexity"), np.isfinite(ranking.scores)
+        positions = [i for size in np.unique(sizes) for i in np.flatnonzero((sizes == size) & defined)[:_SEEDS]]
+        rows = [ranking.candidate(position) for position in sorted(positions)]
+        genes = {gene.key: gene for row in rows[::-1] if self._is_viable(gene := from_tree(row.tree, row.theta))}
+        self._nuisance = fitter.heat().nuisance
+        self._seeds = self._fit([(gene, self._nuisance) for gene in genes.values()], is_seed=True)
+        self.guide = Guide(fitter, self.results.settings.operators, self.random)
+        self.variation = Variation(self.guide, self.results.settings.operators, self.random)
+        self._review(self._seeds)
+
+    def _is_viable(self, gene: Gene) -> bool:
+        return (
+            gene.size <= self.limit
+            and gene.parameters <= self.most_parameters
+            and gene.depth <= self.descent.shape.temporaries
+            and all(node.op.name in self._allowed if node.op else abs(node.value) < 1e200 for node in postfix(gene))
+        )
+
+    def _is_in_library(self, gene: Gene) -> bool:
+        settings = self.results.settings
+        return gene.size <= settings.max_complexity and all(node.varies or not node.leaf for node in postfix(gene))
+
+    def _breed(self) -> None:
+        """One generation."""
+        members = self.population.members()
+        self._anatomies = {each: self._anatomies[each] for each in members if each in self._anatomies}
+        if self.generation % 2 == 0:
+            self.variation.offer([each.gene for each in members + self.record.front()])
+        brood: dict[int, tuple[Gene, np.ndarray]] = {}
+        for parent in self.population.parents(3 * self._brood, self.random):
+            if parent not in self._anatomies:
+                self._anatomies[parent] = self.guide.dissect(parent.gene)
+            for child in self.variation.children(self._anatomies[parent], self.limit - parent.gene.size):
+                gene = simplify(child) if self.simplify else child
+                if gene.key in self._seen:
+                    if known := self._seen[gene.key]:
+                        self.population.admit(known)
+                elif self._is_viable(gene) and not self._is_in_library(gene):
+                    brood.setdefault(gene.key, (gene, parent.nuisance))
+            if len(brood) >= self._brood:
+                break
+        self._review(self._fit(list(brood.values())))
+        self.generation += 1
+        best = min(each.score for each in self.population.front())
+        if best < self._mark[0] - 1:
+            self._mark = (best, self.generation)
+        elif self.generation - self._mark[1] >= _PATIENCE:
+            self._restart()
+
+    def _restart(self) -> None:
+        """A few seeds found a new line. Every third time, the best of all earlier lines meet instead."""
+        self.epoch += 1
+        self.population, self._mark = Population(_PLACES), (math.inf, self.generation)
+        seeds = self.random.sample(self._seeds, min(len(self._seeds), 4))
+        for each in self.record.members() if self.epoch % 3 == 0 else []:
+            self.population.admit(each)
+        for each in seeds:
+            self.population.admit(each)
+        if self.epoch % 2 == 0:
+            self.variation.restock()
+
+    def _fit(self, brood: Sequence[tuple[Gene, np.ndarray]], is_seed: bool = False) -> list[Individual]:
+        """A few steps for every gene, and more for those nearest to a place. Returns the ones worth keeping."""
+        if not brood:
+            return []
+        genes = [gene for gene, _ in brood]
+        counts, sizes = np.array([(gene.parameters, gene.size) for gene in genes]).T
+        source, theta = self.descent.encode(genes)
+        fits = self.descent.run(source, theta, np.array([nuisance for _, nuisance in brood]), _FIRST_STEPS)
+        bars = np.array([self.population.bar(size) for size in sizes.tolist()])
+        leader = min((each.score for each in self.population.front()), default=0)
+        behind = self._estimates(fits, counts) + 2 * sizes - np.where(np.isfinite(bars), bars, leader)
+        index = np.argsort(behind, kind="stable")[: math.ceil(_FURTHER * len(genes))]
+        fits.improve(
+            index, self.descent.run(source.take(index), fits.theta[index], fits.nuisance[index], _FURTHER_STEPS)
+        )
+        self.fitted += len(genes)
+        kept = []
+        for i, (gene, estimate) in enumerate(zip(genes, self._estimates(fits, counts).tolist())):
+            self._seen[gene.key] = None
+            # The function's own cost is slow to work out, and is seldom under a nat a node.
+            if estimate + gene.size < (math.inf if is_seed else self.population.bar(gene.size)):
+                score = estimate + self.scorer.function_prior.tree_cost(to_tree(gene))
+                if is_seed or score < self.population.bar(gene.size):
+                    fitted = with_values(gene, fits.theta[i].tolist())
+                    new = self._seen[gene.key] = Individual(
+                        fitted, fits.nuisance[i], float(fits.cost[i]), score, is_seed
+                    )
+                    self.population.admit(new)
+                    kept.append(new)
+        return kept
+
+    def _estimates(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
+        """The scores without the functions' own costs."""
+        criterion = self.scorer.criterion
+        return np.nan_to_num(criterion.weight * fits.cost + criterion.estimate(fits, counts), nan=np.inf, posinf=np.inf)
+
+    def _review(self, newcomers: Sequence[Individual]) -> None:
+        """Record those within the limit, and look for exact constants in any that now lead."""
+        entered = [each for each in newcomers if each.gene.size <= self.max_complexity and self.record.admit(each)]
+        leaders = self.record.members()[:_SNAPPED]
+        if leaders:
+            self.guide.follow(leaders[0].gene)
+        if self.snap and (fresh := [each for each in leaders if each in entered and each.gene.parameters]):
+            rows = snap_constants(self._scored(fresh), self.scorer, simplify=False)
+            self._snapped += rows
+            genes = {gene.key: gene for row in rows if (gene := from_tree(row.tree, row.theta)).key not in self._seen}
+            for each in self._fit([(gene, fresh[0].nuisance) for gene in genes.values() if self._is_viable(gene)]):
+                if each.gene.size <= self.max_complexity:
+                    self.record.admit(each)
+
+    def _scored(self, individuals: Sequence[Individual]) -> list[Candidate]:
+        """Polished on all the data, in their cheapest spellings, best first."""
+        new = [each for each in individuals if each not in self._exact]
+        if new:
+            prior = self.scorer.function_prior
+            options = [filter(self._is_viable, respellings(each.gene)) for each in new]
+            genes = [min(spellings, key=lambda gene: round(prior.tree_cost(to_tree(gene)), 9)) for spellings in options]
+            nuisance = self.scorer.fitter.whole_nuisance(np.array([each.nuisance for each in new]))
+            optima = self.scorer.polish(list(map(to_tree, genes)), [np.array(values(gene)) for gene in genes], nuisance)
+            self._exact.update(zip(new, self.scorer.score(optima, "evolved")))
+        return sorted((self._exact[each] for each in individuals), key=lambda row: row.score)
+
+    def _harvest(self) -> list[Candidate]:
+        """The new rows: the leaders, and the best of each size."""
+        count = int(np.clip(_ROWS_WORK / self.scorer.fitter.whole.work, _FEWEST_ROWS, _MOST_ROWS))
+        chosen = dict.fromkeys([*self.record.members()[:count], *self.record.front()])
+        rows = [row for row in self._scored([each for each in chosen if not each.is_seed]) if math.isfinite(row.score)]
+        snapped = self._snapped + (
+            snap_constants(rows[:_FEWEST_ROWS], self.scorer, simplify=False) if self.snap else []
+        )
+        snapped = sorted({row.tree: row for row in snapped}.values(), key=lambda row: row.score)
+        if self.simplify:
+            snapped = simplify_leaders(snapped, self.scorer, rows[0].score if rows else math.inf)
+        within = [row for row in snapped if complexity(row.tree) <= self.max_complexity]
+        return rows + [replace(row, origin="evolved") for row in within]
