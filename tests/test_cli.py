@@ -172,7 +172,7 @@ def test_options_reach_the_search_and_evolution(run, monkeypatch, quad_results):
     assert options["function_prior"].cost("a0*x") == esr.Katz("astro", order=2).cost("a0*x")
     assert [options[name] for name in ("criterion", "snap", "constants", "seed")] == ["fbf", False, {"c": 3e8}, 4]
     assert options["checkpoint"].name == "c.bin"
-    assert calls["evolve"] == ((), {"seed": 4, "max_complexity": 9, "generations": 2})
+    assert calls["evolve"] == ((), {"seed": 4, "snap": False, "progress": True, "max_complexity": 9, "generations": 2})
 
 
 def test_identify(run):

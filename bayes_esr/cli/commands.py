@@ -108,8 +108,7 @@ def search(
         )
     if evolve or evolution:
         out.keep(results)
-        out.remark("Evolving longer functions.")
-        results = esr.evolve(results, seed=seed, **evolution)
+        results = esr.evolve(results, seed=seed, snap=snap, progress=not quiet, **evolution)
     out.deliver(results, verify, seed)
 
 
