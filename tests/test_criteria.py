@@ -89,7 +89,7 @@ def test_a_scatter_is_integrated_at_near_and_far_from_its_bound(quad_data, noise
     total = integrate.quad(
         lambda s: math.exp(conjugate_log_z(design, y, math.hypot(0.1, s), default_widths(model))), 0, 2, epsabs=0
     )[0]
-    assert model.function_cost - model.score == pytest.approx(math.log(total / widest), abs=0.15)
+    assert model.function_cost - model.score == pytest.approx(math.log(total / widest), abs=0.1)
 
 
 def test_fractional_bayes_factor(quad):

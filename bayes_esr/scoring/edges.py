@@ -77,7 +77,9 @@ def _costs(
     """-log L, of shape (values, steps), and the log prior of each value."""
 
     def cost(value: Array, step: Array) -> Array:
-        return -likelihood.log_prob(interpreter.function(program, theta, step), **(nuisance | {name: value}))
+        return -likelihood.log_prob(
+            interpreter.function(program, theta, step, at_rest=False), **(nuisance | {name: value})
+        )
 
     costs = lax.map(lambda value: jax.vmap(partial(cost, value))(steps), values)
     spec = likelihood.nuisance[name]
