@@ -1,0 +1,235 @@
+"""Results as one file: a ZIP archive of a JSON header and NumPy arrays. docs/results.md gives the format.
+
+Every later release must read every earlier version. So the names here are spelled out, not taken from the
+classes, and a change that an older reader could misread needs a new `VERSION`.
+"""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayes_esr.cache import replacing
+from bayes_esr.expressions import Alphabet, Domain, Operator, resolve_operators
+from bayes_esr.expressions.operators import BUILT_IN
+from bayes_esr.expressions.tokens import PAD, PARAMETER
+from bayes_esr.fitting import Rough
+from bayes_esr.likelihoods import Likelihood
+from bayes_esr.likelihoods.checks import check_likelihood
+from bayes_esr.results import encoding
+from bayes_esr.results.goodness import Goodness
+from bayes_esr.results.provenance import Loaded, check_same_data, provenance
+from bayes_esr.results.ranking import Ranking, Screened
+from bayes_esr.results.results import Results, Settings
+from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
+
+FORMAT, VERSION = "bayes_esr results", 1
+_COSTS = ("neg_log_likelihood", "function_cost", "parameter_cost", "score")
+_FITS = ("theta", "nuisance", "cost", "curvature", "settled")
+_PLAIN = (*_COSTS, "status", "nuisance", "origin", "refined", "head")  # of a refined row
+# What zipfile, zlib, json and NumPy raise on damaged bytes, and what a header of the wrong shape leads to.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError)
+
+
+def destination(path: str | PathLike[str]) -> Path:
+    """`path`, checked to be a place for a file."""
+    path = Path(path).expanduser().resolve()
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"Cannot write {path}: " + ("it is a folder." if path.is_dir() else "its folder is missing."))
+    return path
+
+
+def save(results: Results, path: str | PathLike[str]) -> None:
+    """Write the file. An older one at `path` stays whole until the new one is complete."""
+    path, screened = destination(path), results.ranking.screened
+    header = json.dumps(_header(results), default=np.generic.item)
+    arrays = {name: getattr(screened, name) for name in ("heads", "codes", *_COSTS)}
+    arrays |= {f"fit_{name}": getattr(screened.fits, name) for name in _FITS}
+    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("header.json", header)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def _header(results: Results) -> dict[str, Any]:
+    ranking, domain, settings = results.ranking, results.domain, results.settings
+    if isinstance(results, Loaded) and not results.has_likelihood:
+        inherited = results.inherited
+    else:
+        inherited = {
+            "own_operators": encoding.encode_operators(settings.operators, [each.tree for each in ranking.leaders]),
+            "fit_nuisance": list(results.scorer.fitter.rough.objective.free),
+        }
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "provenance": provenance(results),
+        "settings": vars(settings) | {"operators": [op.name for op in settings.operators]},
+        "domain": {"names": domain.names, "signed": sorted(domain.signed), "with_zero": sorted(domain.with_zero)},
+        "goodness": {name: getattr(results.goodness, name) for name in ("n_data", "chi_squared", "degrees_of_freedom")},
+        "codes": {"padding": PAD, "parameter": PARAMETER, "names": ranking.screened.alphabet.codes},
+        **inherited,
+        "leaders": [
+            {"tree": encoding.encode_tree(each.tree)}
+            | {name: getattr(each, name).tolist() for name in ("theta", "errors", "covariance")}
+            | {name: getattr(each, name) for name in _PLAIN}
+            for each in ranking.leaders
+        ],
+        "row_of_class": list(ranking.row_of_class.items()),
+    }
+
+
+def load(
+    path: str | PathLike[str],
+    likelihood: Likelihood | None = None,
+    *,
+    operators: Iterable[Operator] = (),
+    function_prior: FunctionPrior | None = None,
+    parameter_prior: Any = None,
+) -> Results:
+    """Open saved results. By themselves they show, predict and export. No code in a file is ever run.
+
+    Args:
+        likelihood: the one that was searched, to rerank, sample and plot the data. Any other is refused.
+        operators: those of your own that the search used. Without them, formulas show but cannot be evaluated.
+        function_prior, parameter_prior: needed, with a likelihood, only for a prior of your own class, which a
+            file cannot hold. To change a prior, use `Results.rerank`.
+    """
+    path = Path(path).expanduser()
+    header, arrays = _read(path)
+    with _reading(path):
+        own = dict(header["own_operators"])
+    given = {op.name: op for op in resolve_operators(["core", *operators])}
+    known = BUILT_IN | _own_operators(own, given, needed=likelihood is not None)
+    with _reading(path):
+        settings, domain, goodness, ranking = _decode(header, arrays, known)
+        origin, fit_nuisance = header["provenance"], header["fit_nuisance"]
+    scorer = None
+    if likelihood is not None:
+        check_likelihood(likelihood)
+        check_same_data(likelihood, origin["data"], ranking.leaders)
+        priors = (
+            _prior("function_prior", origin, function_prior, encoding.decode_function_prior),
+            _prior("parameter_prior", origin, parameter_prior, encoding.decode_parameter_prior),
+        )
+        scorer = Scorer(
+            likelihood, settings.operators, settings.criterion, *priors, settings.seed, constants=settings.constants
+        ).including([each.tree for each in ranking.leaders])
+        ranking = _with_present_nuisances(ranking, fit_nuisance, scorer)
+    results = Loaded(ranking, settings, domain, goodness, scorer)
+    results.provenance, results.inherited = origin, {"own_operators": own, "fit_nuisance": fit_nuisance}
+    results.lacks_operators = any(known[name] not in (given.get(name), BUILT_IN.get(name)) for name in own)
+    return results
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(f"{path} is damaged, or was not written by Results.save ({error}).") from error
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Each member is read whole before it is parsed, so that its checksum is tested first."""
+    with path.open("rb") as file:
+        with _reading(path):
+            archive = zipfile.ZipFile(file)
+            header = json.loads(archive.read("header.json"))
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            newer = header["version"] > VERSION
+        if newer:
+            raise ValueError(
+                f"{path} is from a newer release: its format is version {header['version']}, and this release "
+                f"reads up to {VERSION}. Upgrade bayes-esr."
+            )
+        with _reading(path):
+            names = ("heads", "codes", *_COSTS, *(f"fit_{name}" for name in _FITS))
+            return header, {n: np.load(io.BytesIO(archive.read(f"{n}.npy")), allow_pickle=False) for n in names}
+
+
+def _own_operators(saved: Mapping[str, Any], given: Mapping[str, Operator], needed: bool) -> dict[str, Operator]:
+    found = {}
+    for name, encoded in saved.items():
+        op = given.get(name, BUILT_IN.get(name))  # a later release may have it built in
+        if op is not None and encoding.is_same_operator(op, encoded):
+            found[name] = op
+        elif name in given:
+            raise ValueError(f"The operator {name!r} gives other values than the one that was searched. Pass that one.")
+        elif needed:
+            raise ValueError(
+                f"The search used your operator {name!r}. Pass it: load(path, likelihood, operators=[...])."
+            )
+        else:
+            found[name] = encoding.absent_operator(name, encoded)
+    return found
+
+
+def _prior(name: str, origin: Mapping[str, Any], given: Any, decode: Any) -> Any:
+    if origin[name]["kind"] != "own":
+        if given is not None:
+            raise ValueError(f"The file holds its own {name}. To change it, use rerank({name}=...).")
+        return decode(origin[name])
+    if given is None:
+        raise ValueError(f"The search's {name} could not be saved. Pass it: load(path, likelihood, {name}=...).")
+    return given
+
+
+def _decode(
+    header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], known: Mapping[str, Operator]
+) -> tuple[Settings, Domain, Goodness, Ranking]:
+    names = header["settings"]["operators"]
+    # In today's order, so that the library is the one that a new search would use.
+    operators = tuple(known[name] for name in dict.fromkeys([*(n for n in BUILT_IN if n in names), *names]))
+    options = {
+        field.name: header["settings"][field.name] for field in fields(Settings) if field.name in header["settings"]
+    }
+    settings = Settings(**options | {"operators": operators})
+    signs = (frozenset(header["domain"][name]) for name in ("signed", "with_zero"))
+    domain = Domain(tuple(header["domain"]["names"]), *signs)
+
+    alphabet, legend = Alphabet(domain.names, operators), header["codes"]
+    table = np.zeros(128, np.int8)
+    table[[legend["padding"], legend["parameter"]]] = PAD, PARAMETER
+    table[list(legend["names"].values())] = [alphabet.codes[name] for name in legend["names"]]
+    if len({len(array) for array in arrays.values()}) > 1:
+        raise ValueError("its columns differ in length")
+    screened = Screened(
+        alphabet=alphabet,
+        heads=arrays["heads"],
+        codes=table[arrays["codes"]],
+        fits=Rough(**{name: arrays[f"fit_{name}"] for name in _FITS}),
+        **{name: arrays[name] for name in _COSTS},
+    )
+    leaders = tuple(
+        Candidate(
+            tree=encoding.decode_tree(row["tree"], known),
+            theta=np.array(row["theta"], float),
+            errors=np.array(row["errors"], float),
+            covariance=np.array(row["covariance"], float).reshape(len(row["theta"]), len(row["theta"])),
+            **{name: row[name] for name in _PLAIN},
+        )
+        for row in header["leaders"]
+    )
+    return settings, domain, Goodness(**header["goodness"]), Ranking(leaders, dict(header["row_of_class"]), screened)
+
+
+def _with_present_nuisances(ranking: Ranking, saved: list[str], scorer: Scorer) -> Ranking:
+    """With a column for each nuisance that screening fits today. A new one is at its starting value."""
+    screened, objective = ranking.screened, scorer.fitter.rough.objective
+    nuisance = np.tile(objective.start, (len(screened.heads), 1))
+    for column, name in enumerate(objective.free):
+        if name in saved:
+            nuisance[:, column] = screened.fits.nuisance[:, saved.index(name)]
+    fits = screened.fits._replace(nuisance=nuisance)
+    return Ranking(ranking.leaders, ranking.row_of_class, screened._replace(fits=fits))
