@@ -17,6 +17,8 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+if jax.__version_info__ < (0, 11):  # its older code generator compiles in two thirds of the time, to code as quick
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
 
 
