@@ -14,7 +14,6 @@ from bayes_esr.likelihoods.binned import Binned
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows
 from bayes_esr.likelihoods.gaussian import NOISE_FLOOR
 from bayes_esr.pipeline import Operators, search
-from bayes_esr.results import Results
 from bayes_esr.scoring import FunctionPrior
 
 try:
@@ -113,13 +112,6 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self.model_ = self.results_.best
         self.formula_, self.noise_ = self.model_.formula, self.model_.nuisance.get("noise")
         return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the library and the refiner that `Results` caches, which are rebuilt when needed."""
-        state = dict(super().__getstate__())
-        if (old := state.get("results_")) is not None:
-            state["results_"] = Results(old.ranking, old.settings, old.domain, old.goodness, old.scorer)
-        return state
 
     def _likelihood(self, X: np.ndarray, y: np.ndarray, sample_weight: Any, sigma: Any) -> Gaussian:
         if sample_weight is None:

@@ -30,7 +30,7 @@ def test_the_fit_is_least_squares_in_the_named_column(table, fitted):
     mass = frame["mass (kg)"].to_numpy()
     expected = mass * (mass @ y) / (mass @ mass)
     assert fitted.formula_ == "a0*`mass (kg)`"
-    assert fitted.predict(frame) == pytest.approx(expected, rel=2e-4)
+    assert fitted.predict(frame) == pytest.approx(expected, rel=1e-6)
     assert fitted.noise_ == pytest.approx(np.sqrt(np.mean((y - expected) ** 2)), rel=1e-4)
 
 
@@ -60,7 +60,7 @@ def test_weights_are_relative_precisions_and_zero_leaves_a_row_out(table, fitted
     y = np.where(weights == 0, 1e6, y)
     slope = (weights * mass) @ y / ((weights * mass) @ mass)
     one, other = (clone(fitted).fit(frame, y, sample_weight=factor * weights) for factor in (1, 1e8))
-    assert one.predict(frame) == pytest.approx(slope * mass, rel=2e-4)
+    assert one.predict(frame) == pytest.approx(slope * mass, rel=1e-6)
     assert other.model_.score == pytest.approx(one.model_.score, abs=1e-3)
     kept = weights > 0
     errors = one.noise_ * np.sqrt(weights[kept].mean() / weights[kept])
