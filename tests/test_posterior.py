@@ -78,7 +78,9 @@ def test_the_band_of_a_line_is_the_textbook_one(line):
     error = 0.5 * np.sqrt(1 / 5 + (x - 3) ** 2 / 10)
     assert band.mean == pytest.approx(1 + 2 * x, abs=1e-4)
     assert band.std == pytest.approx(error)
-    assert (band.lower, band.upper) == pytest.approx(stats.norm.interval(0.9, 1 + 2 * x, error), abs=1e-4)
+    assert np.array([band.lower, band.upper]) == pytest.approx(
+        np.array(stats.norm.interval(0.9, 1 + 2 * x, error)), abs=1e-4
+    )
 
 
 def test_the_band_is_that_of_the_mixture(line):

@@ -200,13 +200,13 @@ def _apply(fn: Callable[[Function], Any], interpreter: Interpreter, *draws: Any)
         return jax.tree.map(lambda part: part[index], draws)
 
     def one(draw: Any) -> Array:
-        return jnp.asarray(fn(interpreter.function(*draw, at_rest=False)))
+        return jnp.asarray(fn(interpreter.function(draw[0], draw[1], draw[2], at_rest=False)))
 
     blocks = np.resize(np.arange(count), (-(-count // _BLOCK), _BLOCK))
     try:
         kernel = compile_kernel(partial(lax.map, one), take(blocks[0]))
     except jax.errors.JAXTypeError:  # it hands the values to NumPy, or branches on them
-        curve = jax.jit(lambda draw, *columns: interpreter.function(*draw, at_rest=False)(*columns))
+        curve = jax.jit(lambda draw, *columns: interpreter.function(draw[0], draw[1], draw[2], at_rest=False)(*columns))
         variables = interpreter.alphabet.variables
         return np.array([fn(Function(partial(curve, take(index)), variables)) for index in range(count)])
     return np.concatenate([np.asarray(kernel(take(block))) for block in blocks])[:count]

@@ -13,7 +13,7 @@ from bayes_esr.inference.nested import Run, defined_draws, next_key
 
 def load() -> Callable[..., Run]:
     """A function like `nested.run`."""
-    before = jax.config.jax_enable_x64
+    before = jax.enable_x64.value
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "JAX x64 is not enabled")
@@ -34,7 +34,7 @@ def load() -> Callable[..., Run]:
             settings["s"] = math.ceil(steps / density.dimensions(index))
         sampler = NestedSampler(numpyro_model(density.candidates[index], density.scorer), constructor_kwargs=settings)
         with jax.enable_x64(True):
-            sampler.run(jax.random.wrap_key_data(next_key(random)))
+            sampler.run(jax.random.wrap_key_data(jax.numpy.asarray(next_key(random))))
             results = sampler._results  # NumPyro only prints the evidence
             highest = results.log_L_samples[: results.total_num_samples].max()
             error = math.sqrt(results.log_Z_uncert**2 + variance)

@@ -61,7 +61,10 @@ def posterior(
     values = stats.pop("values")
     columns = np.concatenate([_folded(density, 0, values), values[..., density.slots :]], axis=-1)
     _warn_unless_converged(formula, columns, stats["diverging"])
-    groups = {"posterior": dict(zip((*names, *density.nuisance), np.moveaxis(columns, -1, 0))), "sample_stats": stats}
+    groups: dict[str, Any] = {
+        "posterior": dict(zip((*names, *density.nuisance), np.moveaxis(columns, -1, 0))),
+        "sample_stats": stats,
+    }
     if pointwise is None:
         pointwise = chains * draws * scorer.likelihood.n_data <= _MOST_POINTWISE
     if pointwise:
