@@ -156,7 +156,7 @@ def _rewritten(op: Operator, args: tuple[Gene, ...]) -> Gene | None:
             return parameter(float(group is _PRODUCTS))
         if merged := _merged(op, u, v, group):
             return merged
-        if op is group.inverse and v.op is not DIVIDE and (inverted := group.invert(v)):
+        if op is group.inverse and (inverted := group.invert(v)):
             return join(group.direct, u, inverted)
         if op is MULTIPLY and INVERSE in (u.op, v.op):
             return join(DIVIDE, u, v.args[0]) if v.op is INVERSE else join(DIVIDE, v, u.args[0])

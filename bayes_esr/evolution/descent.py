@@ -26,9 +26,8 @@ class Descent:
 
     def __init__(self, engine: Engine, shape: Shape) -> None:
         self.engine, self.shape = engine, shape
-        self._kernels: Kernels = vars(engine).setdefault(
-            "_descents", Kernels()
-        )  # so that a second run compiles nothing
+        # Kept on the engine, so that a second run compiles nothing.
+        self._kernels: Kernels = vars(engine).setdefault("_descents", Kernels())
 
     def encode(self, genes: Sequence[Gene]) -> tuple[Source, np.ndarray]:
         """The genes' programs, and their parameters padded with ones."""

@@ -197,9 +197,8 @@ class Guide:
                 new = join(ADD, old, self._line(g, a, b) if has_offset else _times(a, g))
             elif form in ("factor", "divisor"):
                 sign, op = (1, MULTIPLY) if form == "factor" else (-1, DIVIDE)
-                if not a:
-                    continue
-                new = _times((sign * a) ** sign, join(op, old, join(ADD, g, parameter((1 + sign * b) / (sign * a)))))
+                slope = sign * factors[i]
+                new = _times(slope**sign, join(op, old, join(ADD, g, parameter(float((1 + sign * b) / slope)))))
             else:
                 new = join(MULTIPLY, old, join(POWER, g, parameter(a)) if form == "power" else self._exponential(g, a))
             children.append(grafted(moved, site.path, new))

@@ -1,0 +1,131 @@
+"""The genetic search, and the algebra on which it relies."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+import bayes_esr as esr
+from bayes_esr.evolution.algebra import respellings, scaled, simplify
+from bayes_esr.evolution.descent import Descent
+from bayes_esr.evolution.genes import Gene, from_tree, join, parameter, to_tree, values
+from bayes_esr.evolution.population import Individual, Population
+from bayes_esr.expressions import OPERATORS, Variable, evaluate, parameter_names, parse
+
+X = np.linspace(1, 3, 40)
+SMALL = {"max_complexity": 11, "progress": False}
+
+
+def gene_of(formula):
+    tree = parse(formula)
+    return from_tree(tree, 1.3 + 0.4 * np.arange(len(parameter_names(tree))))
+
+
+def curve(gene):
+    tree = to_tree(gene)
+    return evaluate(tree, {"x": X - 2.01} | dict(zip(parameter_names(tree), np.array(values(gene))))) + 0 * X
+
+
+def random_gene(random, size):
+    if size < 2:
+        return parameter(random.uniform(-2, 2)) if random.random() < 0.6 else Gene(None, leaf=Variable("x"))
+    op = OPERATORS[random.choice([*"+-*/" * 3, "pow", "pow", "inv", "exp", "log", "sqrt", "square", "cube"])]
+    left = random.randint(1, max(1, size - 2))
+    return join(op, *(random_gene(random, n) for n in ((size - 1,) if op.arity == 1 else (left, size - 1 - left))))
+
+
+def test_rewrites_keep_the_curve():
+    random, checked = Random(0), 0
+    with np.errstate(all="ignore"):
+        for _ in range(1500):
+            gene = random_gene(random, random.randint(3, 13))
+            before = curve(gene)
+            if (np.abs(before) < 1e6).all():
+                checked += 1
+                plain = simplify(gene)
+                assert plain.size <= gene.size
+                for each in (plain, *respellings(plain)):
+                    np.testing.assert_allclose(curve(each), before, rtol=1e-6, atol=1e-9)
+                np.testing.assert_allclose(curve(scaled(gene, -1.7, force=True)), -1.7 * before, rtol=1e-6, atol=1e-9)
+    assert checked > 1000
+
+
+@pytest.mark.parametrize(
+    ("formula", "plain"),
+    [
+        ("a0*(a1*x + a2)", "a0 + x*a1"),
+        ("(a0*x)*(a1*sin(x))", "a0*x*sin(x)"),
+        ("a0*exp(x + a1)", "exp(x + a0)"),
+        ("(a0 + x) - (a1 + a2*x*x)", "(a0 + x) + a1*x*x"),
+        ("x/a0 + a1**a2", "a0*x + a1"),
+    ],
+)
+def test_redundant_parameters_go(formula, plain):
+    assert simplify(gene_of(formula)).key == gene_of(plain).key
+
+
+def test_a_long_function_does_not_displace_short_ones():
+    population = Population(places=1)
+    short, long, better, padded = (
+        Individual(gene_of(formula), np.zeros(0), cost, score)
+        for formula, cost, score in [("a0*x", 90, 99), ("a0*x*x", 40, 50), ("a0*x + x", 20, 30), ("x*x*x*a0", 20, 35)]
+    )
+    assert [population.admit(each) for each in (short, long, better, padded)] == [True, True, True, False]
+    assert population.front() == [short, better]
+
+
+@pytest.fixture(scope="module")
+def seeded():
+    """A law of eleven nodes, and a search that stops at five."""
+    y = 2.3 * X / (0.37 + (X - 1.9) ** 2) + 0.02 * np.random.default_rng(0).standard_normal(40)
+    return esr.search(esr.Gaussian(X, y, 0.02), max_complexity=5, progress=False)
+
+
+@pytest.fixture(scope="module")
+def evolved(seeded):
+    return esr.evolve(seeded, generations=15, **SMALL)
+
+
+def test_evolution_matches_the_true_law(seeded, evolved):
+    truth = esr.fit("a0*x/(a1 + (x - a2)**2)", seeded.likelihood, start=[2.3, 0.37, 1.9])
+    assert seeded.best.score > truth.score + 100
+    assert evolved.best.score < truth.score + 2
+    assert (evolved.best.origin, evolved.best.exhaustive) == ("evolved", False)
+
+
+def test_evolved_rows_score_as_their_formulas_do(seeded, evolved):
+    rows = [model for model in evolved[:100] if model.origin == "evolved"]
+    assert len(evolved) > len(seeded) and max(model.complexity for model in rows) <= 11
+    for model in rows[:5]:
+        again = esr.fit(model.formula, seeded.likelihood, start=model.parameters)
+        assert again.score == pytest.approx(model.score, abs=1e-2)
+
+
+def test_generations_and_a_seed_fix_the_result(seeded):
+    first, second, other = (
+        [(model.formula, model.score) for model in esr.evolve(seeded, generations=3, seed=seed, **SMALL)[:30]]
+        for seed in (1, 1, 2)
+    )
+    assert first == second != other
+
+
+def test_no_function_is_fitted_twice(seeded, monkeypatch):
+    keys, encode = [], Descent.encode
+    monkeypatch.setattr(Descent, "encode", lambda self, genes: keys.extend(g.key for g in genes) or encode(self, genes))
+    esr.evolve(seeded, generations=4, **SMALL)
+    assert len(keys) == len(set(keys)) > 400
+
+
+def test_snapping_can_be_switched_off():
+    y = np.pi * X + 1e-3 * np.random.default_rng(0).standard_normal(40)
+    results = esr.search(esr.Gaussian(X, y, 1e-3), max_complexity=3, snap=False, progress=False)
+    assert not esr.evolve(results, generations=1, **SMALL).best.parameters
+    assert esr.evolve(results, generations=1, snap=False, simplify=False, **SMALL).best.parameters
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_complexity": 2}, {"max_complexity": 999}, {"time_limit": 0}, {"generations": 0}, {"seed": 0.5}]
+)
+def test_bad_settings_are_refused(seeded, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        esr.evolve(seeded, **options)
