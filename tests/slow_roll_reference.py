@@ -30,7 +30,7 @@ def best_trajectory(potential, e_folds=60, means=MEANS, errors=ERRORS):
         for cell in np.flatnonzero(values[:-1] * values[1:] < 0):
             end = brentq(excess, grid[cell], grid[cell + 1], xtol=1e-14)
             path = solve_ivp(
-                lambda _, phi: first(phi) / v(phi), (0, e_folds), [end], "DOP853", events=breaks, rtol=1e-11, atol=1e-13
+                lambda _, phi: first(phi) / v(phi), (0, e_folds), [end], "LSODA", events=breaks, rtol=1e-11, atol=1e-13
             )
             if path.status == 0:
                 phi = path.y[0, -1]

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from bayes_esr.astro.trajectories import COARSE, FINE, MEDIUM, Pivot, best_pivot
+from bayes_esr.fitting.lineup import Lineup, run_compiled
 from bayes_esr.likelihoods import Function, Likelihood, Residuals
 from bayes_esr.likelihoods.arrays import as_floats
 
@@ -120,16 +121,13 @@ class SlowRoll(Likelihood):
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "SlowRoll":
         mock = copy(self)
-        mock.means = random.normal(_predicted(self, f)[:3], self.errors)
+        mock.means = random.normal(self._checked(jax.jit(lambda: self.observables(f))())[:3], self.errors)
         return mock
 
-
-def _predicted(likelihood: SlowRoll, f: Function) -> Observables:
-    with jax.enable_x64(True):
-        found = Observables(*map(float, jax.jit(lambda: likelihood.observables(f))()))
-    if np.isnan(found.n_s):
-        raise ValueError(f"This potential has no trajectory that inflates for {likelihood.e_folds:g} e-folds and ends.")
-    return found
+    def _checked(self, found: Observables) -> Observables:
+        if np.isnan(found.n_s):
+            raise ValueError(f"This potential has no trajectory that inflates for {self.e_folds:g} e-folds and ends.")
+        return Observables(*map(float, found))
 
 
 def observables(model: "Model") -> Observables:
@@ -138,7 +136,15 @@ def observables(model: "Model") -> Observables:
     likelihood = next((part for part in parts if isinstance(part, SlowRoll)), None)
     if likelihood is None:
         raise ValueError(f"The model must be fitted to inflation(), not to a {type(model.likelihood).__name__}.")
-    return _predicted(likelihood, model.to_jax())
+    # Through the interpreter, so that one compilation serves every row of a table.
+    scorer = model.scorer.including([model.tree])
+    lineup, theta = Lineup([model.tree], scorer.fitter.alphabet), model.candidate.theta
+
+    def kernel(program: Any, theta: Array) -> Observables:
+        return likelihood.observables(lineup.interpreter.function(program, theta, 0 * theta))
+
+    found = run_compiled(scorer.fitter, ("slow roll", lineup.shape), kernel, lineup.program(0), lineup.padded(theta))
+    return likelihood._checked(found)
 
 
 def plot_potential(model: "Model", ax: "Axes | None" = None) -> "Axes":

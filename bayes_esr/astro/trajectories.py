@@ -12,7 +12,6 @@ The first three only place points, and carry no gradient. The last corrects for 
 the true end and the true pivot, to second order, so that gradients and Hessians are those of the true trajectory.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from bayes_esr.likelihoods import Function
 
 _END = np.sqrt(2)  # |u| where epsilon is 1
 _ROUNDING = 1e-12
+_FLATTEST = 3e-6  # the least |u| that a finite difference can follow
 _LONGEST = 6.0  # of the lengths over which u is taken to change e-fold, so that no step leaps over a feature
 _STENCIL = 5  # points, from which the derivatives of u are taken
 
@@ -41,7 +41,7 @@ class Resolution(NamedTuple):
     stride: float  # the change of log|u| in one step
     finalists: int  # trajectories that are measured
     nodes: int  # of the quadrature in each step
-    is_exact: bool  # otherwise V' is a finite difference, and an end is taken where bisection leaves it
+    is_exact: bool  # otherwise even the last stage uses finite differences, and leaves the end uncorrected
 
     @property
     def points(self) -> int:
@@ -50,7 +50,7 @@ class Resolution(NamedTuple):
         return self.grid + self.ends * (self.bisections + self.steps) + self.finalists * measured
 
 
-FINE = Resolution(512, 1e-3, ends=16, bisections=18, steps=64, stride=0.25, finalists=3, nodes=3, is_exact=True)
+FINE = Resolution(512, 1e-3, ends=16, bisections=12, steps=56, stride=0.25, finalists=3, nodes=3, is_exact=True)
 MEDIUM = Resolution(128, 0.1, ends=8, bisections=4, steps=14, stride=0.65, finalists=2, nodes=2, is_exact=False)
 COARSE = Resolution(32, 0.4, ends=3, bisections=3, steps=9, stride=0.9, finalists=1, nodes=1, is_exact=False)
 
@@ -86,7 +86,7 @@ def best_pivot(
     """Of the trajectories that end at |phi| < `max_field` and last `e_folds`, the one of least `cost`."""
 
     def probe(field: Array, uphill: Any) -> _Point:
-        return lax.stop_gradient(_evaluate(f, field, uphill, resolution))
+        return lax.stop_gradient(_evaluate(f, field, uphill, is_exact=False))
 
     uphill, slow, beyond = _bracket(probe, max_field, resolution)
     end, width, is_end = _bisect(lambda field: probe(field, uphill), slow, beyond, resolution)
@@ -102,12 +102,14 @@ def best_pivot(
     spacings = jnp.stack([first_length / 1000, march.length / 100])
     pivots, is_sound = _measure(f, path, uphill, spacings, width, e_folds, resolution)
     best, found = _least(jnp.where(has_guess & is_sound, lax.stop_gradient(cost(pivots)), jnp.nan), 1)
-    return Pivot(*(jnp.where(found[0], part[best[0]], jnp.nan) for part in pivots))
+    winner = jnp.where(jnp.arange(resolution.finalists) == best[0], jnp.stack(pivots), 0).sum(axis=1)
+    return Pivot(*jnp.unstack(jnp.where(found[0], winner, jnp.nan)))
 
 
-def _evaluate(f: Function, field: Array, uphill: Any, resolution: Resolution) -> _Point:
+def _evaluate(f: Function, field: Array, uphill: Any, is_exact: bool) -> _Point:
+    """A finite difference is quicker than the exact derivative, both to run and to compile."""
     flat = field.reshape(-1)
-    if resolution.is_exact:
+    if is_exact:
         height, derivative = f(flat), f.derivative(flat)
     else:
         step = 1e-6 * (jnp.abs(flat) + 0.01)
@@ -136,14 +138,15 @@ def _choose(condition: Array, ours: Any, theirs: Any) -> Any:
 def _least(values: Array, count: int) -> tuple[Array, Array]:
     """The indices of the lowest finite values, and whether there was one for each place. Quicker than a sort."""
     index = jnp.arange(len(values), dtype=float)
-    keys = lax.optimization_barrier(jnp.where(jnp.isfinite(values), values, jnp.inf))
-    places, lowest = [], []
-    for _ in range(count):
-        lowest.append(keys.min())
-        places.append(jnp.where(keys == lowest[-1], index, jnp.inf).min())
-        keys = jnp.where(index == places[-1], jnp.inf, keys)
-    exists = jnp.isfinite(jnp.stack(lowest))
-    return jnp.where(exists, jnp.stack(places), places[0]).astype(int), exists
+
+    def take(keys: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        lowest = keys.min()
+        place = jnp.where(keys == lowest, index, jnp.inf).min()
+        return jnp.where(index == place, jnp.inf, keys), (place, jnp.isfinite(lowest))
+
+    keys = jnp.where(jnp.isfinite(values), values, jnp.inf)
+    places, exists = lax.scan(take, keys, length=count, unroll=count <= 2)[1]
+    return jnp.where(exists, places, places[0]).astype(int), exists
 
 
 def _bracket(probe: Callable[..., _Point], max_field: float, resolution: Resolution) -> tuple[Array, _Point, Array]:
@@ -216,7 +219,8 @@ def _climb(
         # Lengths shrink steadily towards a hilltop and grow along a plateau, so their trend is carried on.
         length = jnp.minimum(measured * jnp.clip(measured / old.last_length, 0.4, 1.6), _LONGEST)
         bend = new.slope * change / size
-        advanced = _March(new, total, length, measured, bend, total < e_folds * (1 - stride**2 / 20))
+        running = (total < e_folds * (1 - stride**2 / 20)) & (new.slope > _FLATTEST)
+        advanced = _March(new, total, length, measured, bend, running)
         return _choose(old.running, _choose(is_sound, advanced, old._replace(length=size / stride / 3)), old)
 
     def advance(state: tuple[Array, _March, Array]) -> tuple[Array, _March, Array]:
@@ -245,11 +249,12 @@ def _extrapolate(point: _Point, bend: Array, second: Any, third: Any, e_folds: A
     return Pivot(distance, 0, point.height * jnp.exp(distance * (point.slope + slope) / 2), slope, new_bend)
 
 
-def _derivatives(values: Array, spacing: Array) -> list[Any]:
+def _derivatives(values: Array, spacing: Array) -> list[Array]:
     """Of orders 0 to 3, at the middle of evenly spaced values, from the polynomial through them."""
     offsets = np.arange(len(values)) - len(values) // 2
     rows = np.pad(np.linalg.inv(np.vander(offsets, increasing=True)), ((0, 1), (0, 0)))
-    return [sum(w * u for w, u in zip(rows[n] * math.factorial(n), values)) / spacing**n for n in range(4)]
+    scaled = (rows[:4] * np.array([[1], [1], [2], [6]])) @ values
+    return list(jnp.unstack(scaled / jnp.stack([spacing**order for order in range(4)])))
 
 
 def _measure(
@@ -262,20 +267,20 @@ def _measure(
     offsets = np.arange(_STENCIL) - _STENCIL // 2 if resolution.is_exact else np.arange(-1, 2)
     sides = [(path[-1], spacings[1]), (path[0], spacings[0])][: 1 + resolution.is_exact]
     stencils = [middle + uphill * spacing * offsets[:, None] for middle, spacing in sides]
-    points = _evaluate(f, jnp.concatenate([*stencils, inner]), uphill, resolution)
+    points = _evaluate(f, jnp.concatenate([*stencils, inner]), uphill, resolution.is_exact)
     along = jax.tree.map(lambda x: x[-len(inner) :], points)
     elapsed = jnp.sum((uphill * half * weights[:, None, None]).reshape(inner.shape) / along.slope, axis=0)
     shift: Any = 0.0
     if resolution.is_exact:
         u, bend, second, _ = _derivatives(points.slope[_STENCIL : 2 * _STENCIL], spacings[0])
         shift = (_END - u) / bend
-        shift = jnp.clip(shift - second * shift**2 / (2 * bend), -2 * width, width)
+        shift = jnp.clip(shift - second * shift**2 / (2 * bend), -2 * width, 2 * width)
         elapsed -= shift * (1 / u + 1 / _END) / 2
 
     remaining, top = e_folds - elapsed, jax.tree.map(lambda x: x[len(offsets) // 2], points)
     at_top = _derivatives(points.slope[: len(offsets)], spacings[1])
     pivot = _extrapolate(top, at_top[1], at_top[2], at_top[3], remaining)
-    # A march that ran out of steps still counts if it is closing on a hilltop, where u is linear in the field.
+    # A march that stopped short still counts if it is closing on a hilltop, where u is linear in the field.
     tolerance = resolution.stride**2
     is_near = jnp.abs(remaining) < tolerance * e_folds / 3
     is_linear = jnp.abs(pivot.bend - at_top[1]) < -tolerance * at_top[1]
