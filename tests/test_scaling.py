@@ -64,9 +64,10 @@ def test_an_interrupted_search_goes_on_where_it_stopped(likelihood, plain, scree
 def test_a_deeper_search_reuses_a_shallower_one(likelihood, plain, screened, tmp_path):
     table(likelihood)
     whole, screened[:] = sum(screened), []
-    table(likelihood, 5, checkpoint=tmp_path / "run")
+    shallow = len(table(likelihood, 5, checkpoint=tmp_path / "run", snap=False))
+    screened.clear()
     pd.testing.assert_frame_equal(table(likelihood, checkpoint=tmp_path / "run"), plain)
-    assert sum(screened) == whole
+    assert sum(screened) <= whole - shallow
 
 
 def test_a_checkpoint_of_another_search_or_a_strangers_file_is_refused(likelihood, tmp_path):

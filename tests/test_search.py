@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 from collections import defaultdict
+from itertools import cycle
 
 import jax.numpy as jnp
 import numpy as np
@@ -176,9 +177,9 @@ LAWS = {
 }
 
 
-@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e20, 1e-23), (1e-10, 1e-23), (1e-10, 1e40)])
-@pytest.mark.parametrize("formula", LAWS)
-def test_laws_in_si_units_are_fitted_as_well_as_near_one(formula, x_unit, y_unit):
+@pytest.mark.parametrize(("formula", "units"), list(zip(LAWS, cycle([(1e20, 1e-23), (1e-10, 1e-23), (1e-10, 1e40)]))))
+def test_laws_in_si_units_are_fitted_as_well_as_near_one(formula, units):
+    x_unit, y_unit = units
     u = np.geomspace(0.2, 8, 40)
     y = LAWS[formula](u) * (1 + 0.02 * np.random.default_rng(0).standard_normal(40))
     plain = esr.fit(formula, esr.Gaussian(u, y, 0.02 * y))

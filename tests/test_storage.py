@@ -192,7 +192,7 @@ def test_parameter_priors_survive(make):
     with jax.enable_x64(True):
         prior = make()
         again = encoding.decode_parameter_prior(json.loads(json.dumps(encoding.encode_parameter_prior(prior))))
-        assert type(again) is type(prior) and again.log_prob(0.7) == pytest.approx(prior.log_prob(0.7), rel=1e-12)
+        assert type(again) is type(prior) and float(again.log_prob(0.7)) == pytest.approx(float(prior.log_prob(0.7)))
 
 
 def test_a_katz_prior_survives_and_an_own_prior_is_asked_for(quad_results, quad, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from bayes_esr.astro.acceleration import DOUBLE_POWER_LAW, RAR, SIMPLE, radial_acceleration
+from bayes_esr.astro.acceleration import DOUBLE_POWER_LAW, RAR, SIMPLE, Accelerations, radial_acceleration
 from bayes_esr.astro.candles import supernovae
 from bayes_esr.astro.clocks import hubble_rates
 from bayes_esr.astro.cosmography import H0, LAMBDA_FLUID, LAMBDA_FLUID_SHAPE, LCDM, LCDM_SHAPE, Om, q0, w
@@ -24,6 +24,7 @@ DATASETS: dict[str, Callable[[], Likelihood]] = {
 }
 
 __all__ = [
+    "Accelerations",
     "DATASETS",
     "DOUBLE_POWER_LAW",
     "H0",

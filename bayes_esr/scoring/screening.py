@@ -19,9 +19,9 @@ from bayes_esr.scoring.priors import NodeCount
 
 # The widths of later heats, which take the leading classes: this share of those with parameters, but at least and at
 # most so many.
-_WIDTHS = ((2, 0, 600_000), (0.2, 2000, 200_000), (0.05, 1200, 40_000), (0.01, 500, 5000))
+_WIDTHS = ((2, 0, 600_000), (0.2, 1000, 200_000), (0.05, 400, 40_000), (0.01, 200, 5000))
 _WATCHED = 150  # leading classes, among which a better optimum is a discovery
-_BUDGET = 5  # for heats that follow up discoveries, in fits per class with parameters
+_BUDGET = 4  # for heats that follow up discoveries, in fits per class with parameters
 _MOST_HEATS = 20
 _BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
@@ -119,9 +119,11 @@ def screen(
         race(chosen, f"Racing the best {len(chosen):,} again", length=1.5)
         order, budget = ranking(), budget - len(chosen)
         leaders = order[:_WATCHED]
-        found = leaders[fits.cost[leaders] < before[leaders] - 0.1]
+        # A fit that only creeps along a valley is left to the polish.
+        creep = 0.01 * (fits.cost[leaders] - fits.cost.min()) if np.isfinite(fits.cost.min()) else 0
+        found = leaders[fits.cost[leaders] + creep + 0.1 < before[leaders]]
         level += 1
-        if len(found) and heats < _MOST_HEATS:
+        if len(found) and budget > 0 and heats < _MOST_HEATS:
             affordable = [n for n, width in enumerate(widths) if width / 2 <= budget or n == len(widths) - 1]
             wide_enough = [n for n, width in enumerate(widths) if width >= 5 * ranks[found].max()]
             level = min(level, max(affordable[0], max(wide_enough, default=0)))
