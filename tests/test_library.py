@@ -89,10 +89,8 @@ def test_every_tree_belongs_to_a_class_that_reproduces_it(operators, domain, top
         tried.add((head, target.tobytes()))
         largest = np.max([np.abs(curve(node, own_values(node, theta), points)) for node in nodes(tree)], axis=0)
         target = np.where(largest < 1e5, target, np.nan)  # beyond this, rounding error swamps sin or a difference
-        if head is None:  # allowed only for trees that divide by, or take the log of, an exact zero
-            is_lost = np.isfinite(target).any()
-        else:
-            is_lost = not reproduces(heads[head], target, theta, points)
+        # A tree may lack a class only if it divides by, or takes the log of, an exact zero.
+        is_lost = np.isfinite(target).any() if head is None else not reproduces(heads[head], target, theta, points)
         lost += [to_text(tree, domain)] * bool(is_lost)
     assert lost == []
 

@@ -57,7 +57,10 @@ def test_fitted_scatter_is_the_maximum_found_by_scipy(quad_data):
     x, y = quad_data
     sigma = np.linspace(0.01, 0.09, 40)
     best = optimize.minimize(
-        lambda p: -stats.norm(p[0] * x**2, np.hypot(sigma, p[1])).logpdf(y).sum(), [3, 0.1], method="Nelder-Mead", tol=1e-10
+        lambda p: -stats.norm(p[0] * x**2, np.hypot(sigma, p[1])).logpdf(y).sum(),
+        [3, 0.1],
+        method="Nelder-Mead",
+        tol=1e-10,
     )
     model = esr.fit("a0*x*x", esr.Gaussian(x, y, sigma, scatter=True), start=[2.0])
     assert model.neg_log_likelihood == pytest.approx(best.fun, abs=1e-5)
@@ -73,7 +76,9 @@ def test_errors_in_x_marginalise_the_true_x():
         return of_y * stats.norm(true, x_sigma[i]).pdf(x[i]) * stats.norm(1.8, 0.9).pdf(true)
 
     expected = sum(np.log(integrate.quad(density, -3, 6, args=(i,), points=[x[i]])[0]) for i in range(2))
-    assert log_prob(esr.Gaussian(x, y, sigma, x_sigma=x_sigma, scatter=True), "1 + 2*x", nuisance) == pytest.approx(expected)
+    assert log_prob(esr.Gaussian(x, y, sigma, x_sigma=x_sigma, scatter=True), "1 + 2*x", nuisance) == pytest.approx(
+        expected
+    )
 
 
 def test_with_errors_in_x_the_slope_has_no_bias():
@@ -98,7 +103,9 @@ def test_poisson_matches_scipy_and_its_closed_form_estimate():
 def test_a_custom_student_t_finds_scipys_optimum_despite_an_outlier(quad_data):
     x, y = quad_data[0], quad_data[1] + 30 * (np.arange(40) == 7)
     likelihood = esr.Custom(
-        lambda f, width: dist.StudentT(4, f(x), width).log_prob(y).sum(), x, nuisance={"width": dist.LogUniform(1e-3, 10)}
+        lambda f, width: dist.StudentT(4, f(x), width).log_prob(y).sum(),
+        x,
+        nuisance={"width": dist.LogUniform(1e-3, 10)},
     )
     best = optimize.minimize(
         lambda p: -stats.t(4, p[0] * x ** p[1], abs(p[2])).logpdf(y).sum(), [3, 2, 0.1], method="Nelder-Mead", tol=1e-10

@@ -43,7 +43,8 @@ def test_fits_have_residuals_from_the_reference(quad_results, quad_data):
     np.testing.assert_allclose(dots(ax.figure.axes[1])[1], y - np.polyval(np.polyfit(x, y, 1), x), atol=1e-6)
     np.testing.assert_allclose(ax.lines[0].get_ydata(), quad_results.best.predict(ax.lines[0].get_xdata()))
     assert [line.get_linestyle() for line in ax.lines[:6]] == ["-"] * 5 + ["--"]
-    assert 0 < ax.get_ylim()[0] < y.min() < y.max() < ax.get_ylim()[1] < 30
+    low, high = ax.get_ylim()
+    assert low < y.min() < y.max() < high < low + 1.5 * np.ptp(y)
 
 
 def test_given_axes_are_used(quad_results):

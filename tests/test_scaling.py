@@ -74,7 +74,11 @@ def test_a_checkpoint_of_another_search_or_a_strangers_file_is_refused(likelihoo
     path = tmp_path / "run"
     table(likelihood, 3, checkpoint=path)
     other = esr.Gaussian(likelihood.x, likelihood.y + 1e-9, 0.05, predict=likelihood.predict)
-    for subject, options, cause in [(other, {}, "data"), (likelihood, {"seed": 1}, "seed"), (likelihood, {"operators": "+ *"}, "operators")]:
+    for subject, options, cause in [
+        (other, {}, "data"),
+        (likelihood, {"seed": 1}, "seed"),
+        (likelihood, {"operators": "+ *"}, "operators"),
+    ]:
         with pytest.raises(ValueError, match=f"made with another .*{cause}"):
             table(subject, 3, checkpoint=path, **options)
     path.write_text("my thesis " * 100)

@@ -35,7 +35,9 @@ def search(likelihood, max_complexity=5, operators="core", **options):
         ("a0 + a1*x**a2", [3322.97, 1374.96, 3.0819], 7.2709, 11.2661, 6.5249),
     ],
 )
-def test_published_chronometer_values(chronometers, formula, parameters, half_chi_squared, function_cost, parameter_cost):
+def test_published_chronometer_values(
+    chronometers, formula, parameters, half_chi_squared, function_cost, parameter_cost
+):
     model = esr.fit(formula, chronometers)
     np.testing.assert_allclose(list(model.parameters.values()), parameters, rtol=1e-4)
     ours = model.neg_log_likelihood - CHRONOMETER_NORM, model.function_cost, model.parameter_cost
@@ -96,7 +98,9 @@ def test_the_pareto_front_holds_each_row_that_beats_all_simpler_ones(chronometer
     for by in ("score", "neg_log_likelihood"):
         best = table.groupby("complexity")[by].min()
         expected = best[best < best.cummin().shift(fill_value=np.inf) - 1e-5]
-        assert {m.complexity: getattr(m, by) for m in chronometer_results.pareto_front(by)} == pytest.approx(dict(expected))
+        assert {m.complexity: getattr(m, by) for m in chronometer_results.pareto_front(by)} == pytest.approx(
+            dict(expected)
+        )
 
 
 def test_find_reads_any_spelling(chronometer_results):
@@ -192,9 +196,9 @@ def test_laws_in_si_units_are_fitted_as_well_as_near_one(formula, units):
 def test_the_scale_is_found_behind_a_predict_function():
     x = np.geomspace(1e19, 1e21, 32)
     y = np.sqrt(3e-70 * x**1.2)
-    assert esr.fit("a0*x**a1", esr.Gaussian(x, y, 0.01 * y, predict=lambda f: jnp.sqrt(f(x)))).parameters == pytest.approx(
-        {"a0": 3e-70, "a1": 1.2}, rel=1e-4, abs=0
-    )
+    assert esr.fit(
+        "a0*x**a1", esr.Gaussian(x, y, 0.01 * y, predict=lambda f: jnp.sqrt(f(x)))
+    ).parameters == pytest.approx({"a0": 3e-70, "a1": 1.2}, rel=1e-4, abs=0)
 
 
 def test_a_power_law_through_the_origin():
@@ -213,7 +217,9 @@ def test_counts_and_a_positive_log_likelihood(quad_data):
     assert results.best.neg_log_likelihood < 0
 
 
-@pytest.mark.parametrize("law", [lambda x: np.abs(x) ** 1.5, lambda x: x**3, lambda x: np.abs(x) ** 3], ids=["1.5", "3", "abs"])
+@pytest.mark.parametrize(
+    "law", [lambda x: np.abs(x) ** 1.5, lambda x: x**3, lambda x: np.abs(x) ** 3], ids=["1.5", "3", "abs"]
+)
 def test_exports_agree_on_signed_data(law):
     x = np.linspace(-2, 2, 40)
     results = search(esr.Gaussian(x, law(x), 0.01), 6)

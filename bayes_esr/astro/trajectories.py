@@ -173,9 +173,9 @@ def _bracket(probe: Callable[..., _Point], max_field: float, resolution: Resolut
     gentlest = _least(jnp.where(is_taken, jnp.nan, jnp.concatenate(steepness)), resolution.ends - resolution.ends // 2)
     index, exists = map(jnp.concatenate, zip(nearest, gentlest))
     side, cell = jnp.divmod(index, len(grid) - 1)
-    uphill, slow = 2.0 * side - 1, jax.tree.map(lambda x: x[cell + side], points)
-    slow = slow._replace(slope=jnp.where(exists, uphill * slow.slope, jnp.nan))
-    return uphill, slow, points.field[cell + 1 - side]
+    direction, slow = 2.0 * side - 1, jax.tree.map(lambda x: x[cell + side], points)
+    slow = slow._replace(slope=jnp.where(exists, direction * slow.slope, jnp.nan))
+    return direction, slow, points.field[cell + 1 - side]
 
 
 def _bisect(
@@ -186,8 +186,9 @@ def _bisect(
     def halve(state: tuple[Array, _Point, Array, Array]) -> tuple[Array, _Point, Array, Array]:
         count, near, far, is_fast = state
         middle = probe((near.field + far) / 2)
-        moved = _choose(_rolls_on(near, middle), (middle, far, is_fast), (near, middle.field, ~_is_slow(middle)))
-        return count + 1, *moved
+        onward, back = (middle, far, is_fast), (near, middle.field, ~_is_slow(middle))
+        near, far, is_fast = _choose(_rolls_on(near, middle), onward, back)
+        return count + 1, near, far, is_fast
 
     exists = _inflates(slow)
     state = (jnp.array(0), slow, beyond, exists)

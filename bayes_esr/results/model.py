@@ -57,11 +57,11 @@ class Model:
 
     @property
     def scorer(self) -> Scorer:
-        return require_scorer(self._scorer)
+        return require_scorer(self._scorer).including([self.tree])
 
     @property
     def likelihood(self) -> Likelihood:
-        return self.scorer.likelihood
+        return require_scorer(self._scorer).likelihood
 
     def to_dict(self) -> dict[str, Any]:
         """The model as a row of a table."""

@@ -29,7 +29,7 @@ def renumbered(ranking: Ranking, library: Library) -> Ranking:
     heads = screened.heads.astype(np.int64)
     heads[stale] = _classify(screened.alphabet.translate(screened.codes[stale], library.alphabet), library)
     leader = [ranking.row_of_class.get(head, len(ranking.leaders)) for head in screened.heads.tolist()]
-    order = np.lexsort((screened.score, leader))
+    order = np.lexsort((screened.score, np.array(leader)))
     stands = np.zeros(len(heads), bool)
     stands[order[np.unique(heads[order], return_index=True)[1]]] = True
     heads = np.where(stands & (heads != ABSENT), heads, -1 - np.arange(len(heads)))

@@ -191,7 +191,7 @@ def _decode(
     names = header["settings"]["operators"]
     # In today's order, so that the library is the one that a new search would use.
     operators = tuple(known[name] for name in dict.fromkeys([*(n for n in BUILT_IN if n in names), *names]))
-    options = {
+    options: dict[str, Any] = {
         field.name: header["settings"][field.name] for field in fields(Settings) if field.name in header["settings"]
     }
     settings = Settings(**options | {"operators": operators})

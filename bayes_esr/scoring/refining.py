@@ -105,7 +105,8 @@ class Refiner:
         optima += scorer.polish([each[1] for each in respelled], [each[2] for each in respelled], nuisance)
 
         scored: list[list[Candidate]] = [[] for _ in heads]
-        for row, candidate in zip([each[0] for each in (*owners, *respelled)], scorer.score(optima, "exhaustive")):
+        rows = [row for row, _ in owners] + [each[0] for each in respelled]
+        for row, candidate in zip(rows, scorer.score(optima, "exhaustive")):
             scored[row].append(candidate)
         return [replace(_best(members), head=head) for members, head in zip(scored, heads)]
 

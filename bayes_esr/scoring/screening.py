@@ -87,7 +87,7 @@ def screen(
     """
     counts = library.forms["parameters"][heads].astype(int)
     fits = Rough.blank(len(heads), int(counts.max()), len(fitter.rough.objective.free))
-    function_costs, fitted = NodeCount().estimate(library, heads), np.count_nonzero(counts)
+    function_costs, fitted = NodeCount().estimate(library, heads), int(np.count_nonzero(counts))
     widths = [min(len(heads), int(np.clip(share * fitted, least, most))) for share, least, most in _WIDTHS]
     size = int(np.clip(_CHUNK_WORK / fitter.rough.work, 64, _CHUNK))
     numbers = itertools.count()
