@@ -33,8 +33,8 @@ _PLACES, _KEPT = 4, 8  # of each size: in the population, and in the record of t
 _SPARE_NODES = 4  # by which a parent may exceed the limit, on the way to a shorter child
 _PATIENCE = 6  # generations without a gain of one nat, after which the population starts afresh
 _SEEDS = 40  # of each size
-_MOST_ROWS, _FEWEST_ROWS, _ROWS_WORK = 100, 10, 2e5
-_SNAPPED = 3  # new leaders in one generation
+_MOST_ROWS, _FEWEST_ROWS, _ROWS_WORK = 40, 10, 2e5
+_SNAPPED_SEEDS = 3  # later, only each new leader is snapped
 _FINISH = 0.06  # the share of the time that is kept for the exact scores
 
 
@@ -57,7 +57,7 @@ def evolve(
         max_complexity: the most nodes in a function's tree.
         time_limit: in seconds. Compiling counts towards it, but cannot be cut short.
         generations: run exactly this many, however long they take. With a `seed` the result is then reproducible.
-        snap: try exact constants in each generation's new leaders.
+        snap: try exact constants in the leader of each generation.
         simplify: remove redundant parameters from every child, and let SymPy shorten snapped winners.
     """
     if not isinstance(results, Results):
@@ -212,12 +212,14 @@ class Evolution:
         return np.nan_to_num(criterion.weight * fits.cost + criterion.estimate(fits, counts), nan=np.inf, posinf=np.inf)
 
     def _review(self, newcomers: Sequence[Individual]) -> None:
-        """Record those within the limit, and look for exact constants in any that now lead."""
+        """Record those within the limit, and look for exact constants in the leader."""
         entered = [each for each in newcomers if each.gene.size <= self.max_complexity and self.record.admit(each)]
-        leaders = self.record.members()[:_SNAPPED]
+        leaders = self.record.members()[: _SNAPPED_SEEDS if any(each.is_seed for each in entered) else 1]
         if leaders:
             self.guide.follow(leaders[0].gene)
-        if self.snap and (fresh := [each for each in leaders if each in entered and each.gene.parameters]):
+        # A leader that is overtaken within a generation would not repay its exact fit.
+        settled = [each for each in leaders if each not in self._exact and (each.is_seed or each not in entered)]
+        if self.snap and (fresh := [each for each in settled if each.gene.parameters]):
             rows = snap_constants(self._scored(fresh), self.scorer, simplify=False)
             self._snapped += rows
             genes = {gene.key: gene for row in rows if (gene := from_tree(row.tree, row.theta)).key not in self._seen}

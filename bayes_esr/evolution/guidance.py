@@ -173,7 +173,7 @@ class Guide:
         lever = site.slope if form == "term" else _finite(site.slope * site.value)
         has_offset = form in ("factor", "divisor") or (form == "term" and self.random.random() < 0.25)
         columns = np.vstack([parent.jacobian, lever]) if has_offset else parent.jacobian
-        norms = np.sqrt(np.einsum("ij,ij->i", columns, columns)) + 1e-300
+        norms = np.sqrt(np.einsum("ij,ij->i", columns, columns)) + 1e-150  # below this the squares underflow
         columns = _finite(columns / norms[:, None])
         damping = 10.0 ** self.random.uniform(-7, -3)
         whitening = np.linalg.inv(np.linalg.cholesky(columns @ columns.T + damping * np.eye(len(columns))))

@@ -12,6 +12,7 @@ from bayes_esr.expressions import Operator, Variable
 from bayes_esr.expressions.operators import ADD, MULTIPLY, POWER
 
 _RANDOM_SUBTREES = 1200
+_STRETCHED = 100  # further subtrees for each unary operator
 _DONORS = 24  # parents whose subtrees are on offer in one generation
 
 
@@ -35,7 +36,9 @@ class Variation:
     def restock(self) -> None:
         """Draw a fresh pool of random subtrees, the shortest first."""
         drawn = [simplify(self._grow(self.random.choice((2, 3, 3, 4, 5, 5, 5, 6, 7)))) for _ in range(_RANDOM_SUBTREES)]
-        distinct = list({(gene.key, *values(gene)): gene for gene in map(_bare, [*self.variables, *drawn])}.values())
+        drawn += [self._stretched(op) for op in self.by_arity[1] for _ in range(_STRETCHED)]
+        drawn = [_bare(gene) for gene in self.random.sample(drawn, len(drawn))]
+        distinct = list({(gene.key, *values(gene)): gene for gene in (*self.variables, *drawn)}.values())
         distinct.sort(key=lambda gene: (gene.size > 3, gene.size <= 3 and gene.size + 2 * gene.parameters))
         self._stock = self.guide.pool(distinct)
 
@@ -65,6 +68,15 @@ class Variation:
             return self._with_parameter(random.choice(binary), self._grow(size - 2))
         left = random.randint(1, size - 2)
         return join(random.choice(binary), self._grow(left), self._grow(size - 1 - left))
+
+    def _stretched(self, op: Operator) -> Gene:
+        """op(a*x + b), whose argument spans up to some tens. No fit finds a frequency or a knee from far away."""
+        random, name = self.random, self.random.choice(list(self.guide.columns))
+        column = self.guide.columns[name]
+        rate = random.choice((-1, 1)) * 50 * random.random() ** 1.5 / (float(np.ptp(column)) or 1)
+        offset = random.uniform(-2, 2) - rate * float(column[random.randrange(len(column))])
+        scaled_variable = join(MULTIPLY, parameter(rate), Gene(None, leaf=Variable(name)))
+        return simplify(join(op, join(ADD, scaled_variable, parameter(offset))))
 
     def _with_parameter(self, op: Operator, gene: Gene) -> Gene:
         random, curve = self.random, np.atleast_1d(self.guide.curve(gene))
