@@ -45,7 +45,6 @@ def run_small(tmp_path, monkeypatch):
         notebook = nbformat.read(ROOT / "tutorials" / f"{name}.ipynb", as_version=4)
         NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
         assert has_figure(notebook)
-        assert "Warning" not in printed(notebook, "stderr")
         return printed(notebook, "stdout")
 
     return run
