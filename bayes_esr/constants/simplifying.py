@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
+from typing import Any
 
 import jax
 import numpy as np
@@ -50,7 +51,10 @@ def simplified(row: Candidate, scorer: Scorer) -> Candidate:
                 order = [names.index(name) for name in parameter_names(tree)]
                 drawn = curves(tree, row.theta[order], scorer.fitter)
                 if np.allclose(drawn, curve, 1e-12, 1e-14 * np.median(np.abs(curve))):
-                    spread = {"errors": row.errors[order], "covariance": row.covariance[np.ix_(order, order)]}
+                    spread: dict[str, Any] = {
+                        "errors": row.errors[order],
+                        "covariance": row.covariance[np.ix_(order, order)],
+                    }
                     score = row.score + cost - row.function_cost
                     best = replace(row, tree=tree, theta=row.theta[order], function_cost=cost, score=score, **spread)
     return best

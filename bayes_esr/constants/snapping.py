@@ -41,7 +41,7 @@ class _Site(NamedTuple):
     """A place for a constant: a parameter, or a subtree such as inv(a0) that only disguises one."""
 
     subtree: Tree
-    index: int
+    place: int  # of its parameter
     value: float
     slope: float  # of the value by the parameter
     is_exponent: bool
@@ -139,7 +139,7 @@ def _depends_only_on(tree: Tree, name: str) -> bool:
 def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve: bool = True) -> Iterator[_Trial]:
     """The replacements that the rules allow and that might lower the score."""
     for site in _sites(row):
-        error = abs(site.slope) * float(row.errors[site.index])
+        error = abs(site.slope) * float(row.errors[site.place])
         # Roughly the most that any criterion saves with the parameter.
         saving = 2 + max(row.parameter_cost - (len(row.theta) - 1) * 0.5, 0)
         options = _exponents(site.value, error, saving) if site.is_exponent else []
@@ -149,7 +149,7 @@ def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve:
             misfit = scorer.criterion.weight * (shift / error) ** 2 / 2
             change = misfit + scorer.function_prior.tree_cost(tree) - row.function_cost - saving
             if change < 0:
-                yield _Trial(tree, _start(tree, row, site.index, shift / site.slope), change)
+                yield _Trial(tree, _start(tree, row, site.place, shift / site.slope), change)
 
 
 def _exponents(value: float, error: float, saving: float) -> list[Tree]:

@@ -25,9 +25,10 @@ from bayes_esr.fitting.programs import Shape
 from bayes_esr.progress import Progress
 from bayes_esr.results import Results
 from bayes_esr.scoring import Candidate
+from bayes_esr.scoring.optimum import POLISH_STEPS
 
 _BROOD, _FEWEST_BROOD, _BROOD_WORK = 128, 32, 3e5  # children in a generation; the last times the work of one evaluation
-_FIRST_STEPS, _FURTHER_STEPS = 8, 40
+_FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = 8, 40, 1500
 _FURTHER = 0.2  # the share of a brood that gets the further steps
 _PLACES, _KEPT = 4, 8  # of each size: in the population, and in the record of the whole run
 _SPARE_NODES = 4  # by which a parent may exceed the limit, on the way to a shorter child
@@ -227,7 +228,7 @@ class Evolution:
                 if each.gene.size <= self.max_complexity:
                     self.record.admit(each)
 
-    def _scored(self, individuals: Sequence[Individual]) -> list[Candidate]:
+    def _scored(self, individuals: Sequence[Individual], steps: int = POLISH_STEPS) -> list[Candidate]:
         """Polished on all the data, in their cheapest spellings, best first."""
         new = [each for each in individuals if each not in self._exact]
         if new:
@@ -235,7 +236,8 @@ class Evolution:
             options = [filter(self._is_viable, respellings(each.gene)) for each in new]
             genes = [min(spellings, key=lambda gene: round(prior.tree_cost(to_tree(gene)), 9)) for spellings in options]
             nuisance = self.scorer.fitter.whole_nuisance(np.array([each.nuisance for each in new]))
-            optima = self.scorer.polish(list(map(to_tree, genes)), [np.array(values(gene)) for gene in genes], nuisance)
+            starts = [np.array(values(gene)) for gene in genes]
+            optima = self.scorer.polish(list(map(to_tree, genes)), starts, nuisance, steps)
             self._exact.update(zip(new, self.scorer.score(optima, "evolved")))
         return sorted((self._exact[each] for each in individuals), key=lambda row: row.score)
 
@@ -243,6 +245,8 @@ class Evolution:
         """The new rows: the leaders, and the best of each size."""
         count = int(np.clip(_ROWS_WORK / self.scorer.fitter.whole.work, _FEWEST_ROWS, _MOST_ROWS))
         chosen = dict.fromkeys([*self.record.members()[:count], *self.record.front()])
+        # Long functions lie in curved valleys, along which the leaders are given time to travel.
+        self._scored([each for each in chosen if not each.is_seed][:_FEWEST_ROWS], _LAST_STEPS)
         rows = [row for row in self._scored([each for each in chosen if not each.is_seed]) if math.isfinite(row.score)]
         snapped = self._snapped + (
             snap_constants(rows[:_FEWEST_ROWS], self.scorer, simplify=False) if self.snap else []

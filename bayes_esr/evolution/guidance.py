@@ -85,7 +85,8 @@ class Guide:
         return Pool(genes, curves)
 
     def dissect(self, gene: Gene) -> Anatomy:
-        every, at = list(sites(gene)), {}
+        every = list(sites(gene))
+        at: dict[Path, np.ndarray] = {}
         for path, node in every:
             args = [at[(*path, side)] for side in range(len(node.args))]
             at[path] = np.asarray(node.op.apply(*args)) if node.op else self.curve(node)
