@@ -233,7 +233,7 @@ class Evolution:
         new = [each for each in individuals if each not in self._exact]
         if new:
             prior = self.scorer.function_prior
-            options = [filter(self._is_viable, respellings(each.gene)) for each in new]
+            options = [[each.gene, *filter(self._is_viable, respellings(each.gene))] for each in new]
             genes = [min(spellings, key=lambda gene: round(prior.tree_cost(to_tree(gene)), 9)) for spellings in options]
             nuisance = self.scorer.fitter.whole_nuisance(np.array([each.nuisance for each in new]))
             starts = [np.array(values(gene)) for gene in genes]
