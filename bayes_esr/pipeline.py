@@ -112,9 +112,8 @@ def fit(
     check_whole_numbers(seed=(seed, 0))
     own = resolve_operators(["core", *operators])
     tree = parse(formula, likelihood.variables, own, check_constants(constants, likelihood.variables))
-    scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, seed, in_search=False).including(
-        [tree]
-    )
+    scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, seed, False, constants)
+    scorer = scorer.including([tree])
     best = scorer.fit_thoroughly(tree, None if start is None else _start_vector(start, parameter_names(tree)))
     if snap:
         best = min([best, *snap_constants([best], scorer)], key=lambda each: each.score)

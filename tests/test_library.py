@@ -26,7 +26,7 @@ def curve(tree, theta, points):
     return np.broadcast_to(evaluate(tree, values), (*np.shape(theta)[:-1], len(points["x"])))
 
 
-def reproduces(tree, target, theta, points):
+def reproduces(tree, target, theta, points, hints=()):
     """Whether some parameters make `tree` draw `target`, where that is finite."""
     usable = np.isfinite(target)
     points, target = {name: column[usable] for name, column in points.items()}, target[usable]
@@ -38,9 +38,11 @@ def reproduces(tree, target, theta, points):
                 -1e9, 1e9
             )
 
-    values = [*theta, 1.0]
-    if count < 3:
-        values += [*np.exp(theta), *np.log(np.abs(theta)), *np.sin(theta), *(a / b for a, b in permutations(theta, 2))]
+    values = [*theta, *hints, 1.0]
+    if count < 3:  # what one operator makes of the parameters
+        size = np.abs(theta)
+        values += [*np.exp(theta), *np.log(size), *np.sin(theta), *size**2, *size**0.5, *size / 2, *size * 2]
+        values += [c for a, b in permutations(theta, 2) for c in (a / b, a * b, a + b, a - b, abs(a) ** b)]
     orbit = [sign * value**power for value in values for sign in (1, -1) for power in (1, -1)]
     random = np.random.default_rng(0)
     starts = np.array([*product(orbit, repeat=count), *random.standard_cauchy((200, count))])
@@ -87,10 +89,15 @@ def test_every_tree_belongs_to_a_class_that_reproduces_it(operators, domain, top
         if (head, target.tobytes()) in tried:
             continue
         tried.add((head, target.tobytes()))
-        largest = np.max([np.abs(curve(node, own_values(node, theta), points)) for node in nodes(tree)], axis=0)
-        target = np.where(largest < 1e5, target, np.nan)  # beyond this, rounding error swamps sin or a difference
+        sizes = np.abs([curve(node, own_values(node, theta), points) for node in nodes(tree)])
+        # Elsewhere rounding error decides: in the sine of a huge number, or the remains of x - inv(inv(x)).
+        target = np.where(((sizes < 1e5) & ((sizes > 1e-12) | (sizes == 0))).all(axis=0), target, np.nan)
         # A tree may lack a class only if it divides by, or takes the log of, an exact zero.
-        is_lost = np.isfinite(target).any() if head is None else not reproduces(heads[head], target, theta, points)
+        if head is None:
+            is_lost = np.isfinite(target).any()
+        else:
+            hints = [size[0] for size in sizes if np.ptp(size) == 0 and size[0] > 0]  # its constant subtrees
+            is_lost = not reproduces(heads[head], target, theta, points, hints)
         lost += [to_text(tree, domain)] * bool(is_lost)
     assert lost == []
 

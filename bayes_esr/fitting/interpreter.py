@@ -60,7 +60,11 @@ class Interpreter:
         )
 
         def apply(*columns: Array) -> Array:
-            leaves = (*columns, *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots))
+            # The product makes a JAX array of any NumPy one that a user's vmap holds, which custom_jvp needs.
+            leaves = (
+                *(column * 1 for column in columns),
+                *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots),
+            )
             value, *terms = self._terms(())(program, leaves)
             factors = steps + [a * b / 2 for a in steps for b in steps] * self.curved
             change = sum((term * factor for term, factor in zip(terms, factors)), jnp.zeros_like(value))

@@ -273,8 +273,7 @@ class Results:
         from bayes_esr import inference
 
         check_whole_numbers(top=(top, 1))
-        rows = [model.candidate for model in self[:top]]
-        return inference.verify(rows, self.scorer.including([row.tree for row in rows]), **options)
+        return inference.verify([model.candidate for model in self[:top]], self.scorer, **options)
 
     def __repr__(self) -> str:
         from bayes_esr.results.tables import text_summary
