@@ -121,5 +121,18 @@ def interface():
         print(f"{label}: {time.perf_counter() - start:.2f} s", flush=True)
 
 
+def twenty_searches():
+    code = (
+        "import resource, numpy as np; x = np.linspace(1, 3, 40)\n"
+        "for seed in range(20):\n"
+        "    y = 3 * x**2 + np.random.default_rng(seed).normal(0, 0.1, 40)\n"
+        "    esr.search(esr.Gaussian(x, y, 0.1), max_complexity=5, progress=False)\n"
+        "    seed % 5 == 4 and print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024, 'MB', end='; ')\n"
+        "print()"
+    )
+    seconds, _, output = common.in_new_process(code)
+    print(f"twenty searches at complexity 5: {seconds:.0f} s; peak memory after every fifth: {output}")
+
+
 if __name__ == "__main__":
-    common.run_parts(headline, small, large_data, custom_likelihood, interface)
+    common.run_parts(headline, small, large_data, custom_likelihood, interface, twenty_searches)

@@ -142,9 +142,11 @@ class Engine:
         steps: int,
         widths: np.ndarray | None = None,
         penalty: Penalty = NORMAL_PENALTY,
+        additive: bool = False,
     ) -> list[Polished]:
         """Each function's nearest optimum, with the exact Hessian there. Where `widths` are finite, the
-        parameter divided by its width has the prior `penalty`, and the optimum is the posterior's."""
+        parameter divided by its width has the prior `penalty`, and the optimum is the posterior's.
+        `additive` steps let a factor change its sign, where the default ones follow curved valleys better."""
         counts = source.parameters()
         results: list[Any] = [None] * len(counts)
 
@@ -154,6 +156,7 @@ class Engine:
             scales = _widened(np.empty((len(filled), 0)) if widths is None else widths[filled], width, np.inf)
             kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape), penalty)
             programs = assemble(source.take(filled), self.alphabet, shape)
+            programs.is_scale[:] &= not additive
             args = (np.int32(len(batch.members)), np.int32(steps), programs, start, scales)
             found = jax.tree.map(np.asarray, self._kernels.call(("polish", shape, penalty), kernel, *args))
             for count in np.unique(counts[batch.members]):

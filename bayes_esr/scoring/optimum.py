@@ -126,12 +126,15 @@ def polish_trees(
     steps: int = POLISH_STEPS,
     widths: Sequence[np.ndarray] | None = None,
     penalty: Penalty = NORMAL_PENALTY,
+    additive: bool = False,
 ) -> list[Optimum]:
     """The optimum on all the data that lies nearest each start. See `Engine.polish`."""
     if not trees:
         return []
     prior_widths = None if widths is None else stacked(widths, np.inf)
-    fits = fitter.whole.polish(fitter.source(trees), stacked(starts, 1), nuisance, steps, prior_widths, penalty)
+    fits = fitter.whole.polish(
+        fitter.source(trees), stacked(starts, 1), nuisance, steps, prior_widths, penalty, additive
+    )
     return [Optimum(tree, fit, fitter) for tree, fit in zip(trees, fits)]
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -169,16 +170,16 @@ class Scorer:
 
     def fit_thoroughly(self, tree: Tree, start: np.ndarray | None = None) -> Candidate:
         """One function, with a budget that a search could not give to each. A `start` is only polished."""
-        if start is not None:
-            return self.score(self.fit([tree], [start], heats=0, steps=_THOROUGH_STEPS))[0]
-        heats, count = _THOROUGH_HEATS, len(parameter_names(tree))
-        # Separate races, since one winner that drifts off to infinity would lead every later heat astray.
-        optima = [
-            self.fit([tree], heats=heats, steps=_THOROUGH_STEPS, stream=run)[0] for run in range(max(1, 2 * count))
-        ]
+        if start is None:
+            # Separate races, since one winner that drifts off to infinity would lead every later heat astray.
+            runs = range(max(1, 2 * len(parameter_names(tree))))
+            optima = [self.fit([tree], heats=_THOROUGH_HEATS, steps=_THOROUGH_STEPS, stream=run)[0] for run in runs]
+        else:
+            polish = partial(polish_trees, self.fitter, [tree], [start], self.fitter.heat(whole=True).nuisance[None])
+            optima = [polish(_THOROUGH_STEPS, additive=additive)[0] for additive in (False, True)]
         best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
-        if self.fitter.has_stand_in:
-            best = self.challenge([best], heats, _THOROUGH_STEPS)[0]
+        if start is None and self.fitter.has_stand_in:
+            best = self.challenge([best], _THOROUGH_HEATS, _THOROUGH_STEPS)[0]
         return self.score([best])[0]
 
     def score(self, optima: Sequence[Optimum], origin: Origin = "typed") -> list[Candidate]:
