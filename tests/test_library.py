@@ -96,7 +96,9 @@ def test_every_tree_belongs_to_a_class_that_reproduces_it(operators, domain, top
         if head is None:
             is_lost = np.isfinite(target).any()
         else:
-            hints = [size[0] for size in sizes if np.ptp(size) == 0 and size[0] > 0]  # its constant subtrees
+            hints = [
+                size[0] for size in sizes if (size == size[0]).all() and 0 < size[0] < np.inf
+            ]  # its constant subtrees
             is_lost = not reproduces(heads[head], target, theta, points, hints)
         lost += [to_text(tree, domain)] * bool(is_lost)
     assert lost == []

@@ -64,7 +64,10 @@ class Refiner:
                 5 * _MOST_REFINED * wanted,
             )
         if self.scorer.fitter.has_stand_in:
-            order = np.argsort([candidate.score for candidate in done], kind="stable")[: int(_CHALLENGE_WORK / work)]
+            # The leaders race on all the data, and so do those that would lead had the stand-in not misled them,
+            # as it does when a fit hides a pole between its points.
+            count, ranked = int(_CHALLENGE_WORK / work), np.argsort([each.score for each in done], kind="stable")
+            order = np.union1d(ranked[:count], np.arange(min(count, len(done))))
             for place, candidate in zip(order, self.refine(queue[order], thorough=True)):
                 done[place] = min(done[place], candidate, key=lambda each: each.score)
         return done

@@ -23,6 +23,7 @@ _WIDTHS = ((2, 0, 600_000), (0.2, 1000, 200_000), (0.05, 400, 40_000), (0.01, 20
 _WATCHED = 150  # leading classes, among which a better optimum is a discovery
 _BUDGET = 4  # for heats that follow up discoveries, in fits per class with parameters
 _MOST_HEATS = 20
+_LAST_HEATS = 16
 _BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
 _CHUNK_WORK = 2**19  # and their number times the work of one evaluation
@@ -129,6 +130,10 @@ def screen(
             level = min(level, max(affordable[0], max(wide_enough, default=0)))
         if level == len(widths):
             break
+    # The narrowest optima are those of three or more parameters, and few such classes are among the leaders.
+    hard = np.sort([index for index in order[:_WATCHED] if counts[index] >= 3]).astype(int)
+    for _ in range(_LAST_HEATS):
+        race(hard, "Racing the hardest again", length=1.5)
     return Screening(library, heads, fits)
 
 
