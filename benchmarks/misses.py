@@ -21,13 +21,16 @@ def row_of(results, formula):
 
 
 def count_misses(results, references):
-    missed = 0
+    """In words. A miss in score alone is usually a fit that stopped elsewhere on a ridge of equal likelihood."""
+    in_fit = in_score = 0
     for rank, (formula, cost, score) in enumerate(references, 1):
         row = row_of(results, formula)
-        if row.neg_log_likelihood > cost + 0.1 or (row.neg_log_likelihood > cost - 0.1 and row.score > score + 0.05):
-            missed += 1
+        is_worse = row.neg_log_likelihood > cost + 0.1
+        costs_more = abs(row.neg_log_likelihood - cost) <= 0.1 and row.score > score + 0.05
+        in_fit, in_score = in_fit + is_worse, in_score + costs_more
+        if is_worse or costs_more:
             print(f"  missed {rank}, {formula}: -log L {cost:.3f}; found {row.neg_log_likelihood:.3f}, {row}")
-    return missed
+    return f"{in_fit + in_score} ({in_fit} in -log L, {in_score} in score alone)"
 
 
 def leading(results, top):
