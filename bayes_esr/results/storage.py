@@ -194,7 +194,8 @@ def _decode(
     options: dict[str, Any] = {
         field.name: header["settings"][field.name] for field in fields(Settings) if field.name in header["settings"]
     }
-    settings = Settings(**options | {"operators": operators})
+    options["operators"] = operators
+    settings = Settings(**options)
     signs = (frozenset(header["domain"][name]) for name in ("signed", "with_zero"))
     domain = Domain(tuple(header["domain"]["names"]), *signs)
 
