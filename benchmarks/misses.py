@@ -50,13 +50,15 @@ def witnesses():
 
 def tenfold_budget():
     sets = {
-        "luminosity function": common.luminosity_function(),
-        "FIRAS": common.firas(),
-        "Nikuradse 2": common.from_csv("nikuradse_2"),
+        "luminosity function": (common.luminosity_function(), 10),
+        "FIRAS": (common.firas(), 10),
+        "Nikuradse 2": (common.from_csv("nikuradse_2"), 9),
     }
-    for name, likelihood in sets.items():
-        reference = leading(search(likelihood, effort=10, seed=1), 100)
-        print(f"{name}: {count_misses(search(likelihood), reference)} of the leading 100 missed (target 1 at most)")
+    for name, (likelihood, top) in sets.items():
+        reference = leading(search(likelihood, top, effort=10, seed=1), 100)
+        print(
+            f"{name}: {count_misses(search(likelihood, top), reference)} of the leading 100 missed (target 1 at most)"
+        )
 
 
 def stand_in():
