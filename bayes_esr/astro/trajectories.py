@@ -21,6 +21,7 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_esr.expressions.elementary import log_abs
+from bayes_esr.fitting.optimiser import choose
 from bayes_esr.likelihoods import Function
 
 _END = np.sqrt(2)  # |u| where epsilon is 1
@@ -131,10 +132,6 @@ def _rolls_on(upper: _Point, lower: _Point) -> Array:
     return _inflates(lower) & (lower.height <= upper.height * (1 + _ROUNDING))
 
 
-def _choose(condition: Array, ours: Any, theirs: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), ours, theirs)
-
-
 def _least(values: Array, count: int) -> tuple[Array, Array]:
     """The indices of the lowest finite values, and whether there was one for each place. Quicker than a sort."""
     index = jnp.arange(len(values), dtype=float)
@@ -187,7 +184,7 @@ def _bisect(
         count, near, far, is_fast = state
         middle = probe((near.field + far) / 2)
         onward, back = (middle, far, is_fast), (near, middle.field, ~_is_slow(middle))
-        near, far, is_fast = _choose(_rolls_on(near, middle), onward, back)
+        near, far, is_fast = choose(_rolls_on(near, middle), onward, back)
         return count + 1, near, far, is_fast
 
     exists = _inflates(slow)
@@ -222,7 +219,7 @@ def _climb(
         bend = new.slope * change / size
         running = (total < e_folds * (1 - stride**2 / 20)) & (new.slope > _FLATTEST)
         advanced = _March(new, total, length, measured, bend, running)
-        return _choose(old.running, _choose(is_sound, advanced, old._replace(length=size / stride / 3)), old)
+        return choose(old.running, choose(is_sound, advanced, old._replace(length=size / stride / 3)), old)
 
     def advance(state: tuple[Array, _March, Array]) -> tuple[Array, _March, Array]:
         count, march, path = state

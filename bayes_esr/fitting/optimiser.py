@@ -66,7 +66,7 @@ def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
         field, converged = jax.vmap(lambda lane: _step(course, lane))(field)
         cost = field.local.cost
         leader = jax.tree.map(lambda x: x[jnp.argmin(cost)], (field.position, field.local))
-        position, local = _choose(leader[1].cost < finish.local.cost, leader, (finish.position, finish.local))
+        position, local = choose(leader[1].cost < finish.local.cost, leader, (finish.position, finish.local))
         behind = cost - local.cost
         level = behind < 0.02
         done = running & (converged | ~(behind <= _PATIENCE * field.pace + course.tolerance))
@@ -74,7 +74,7 @@ def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
         tickets = finish.starts + jnp.sum(jnp.tril(jnp.broadcast_to(done, (lanes, lanes)), -1), axis=1)
         fresh = done & (tickets < len(starts))
         entrants = jax.vmap(enter)(starts[jnp.minimum(tickets, len(starts) - 1)], tickets)
-        field = jax.vmap(_choose)(fresh, entrants, field)
+        field = jax.vmap(choose)(fresh, entrants, field)
         return (
             step + 1,
             field,
@@ -92,7 +92,7 @@ def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
     return lax.while_loop(unfinished, advance, (jnp.array(0, int), field, jnp.ones(lanes, bool), finish))[3]
 
 
-def _choose(condition: Array, ours: Any, theirs: Any) -> Any:
+def choose(condition: Array, ours: Any, theirs: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), ours, theirs)
 
 
@@ -101,7 +101,7 @@ def _step(course: Course, lane: Lane) -> tuple[Lane, Array]:
     found = course.evaluate(lane.trial)
     better = jnp.isfinite(found.cost) & (found.cost < lane.local.cost)
     is_new = ~jnp.isfinite(lane.local.cost)
-    position, local = _choose(better, (lane.trial, found), (lane.position, lane.local))
+    position, local = choose(better, (lane.trial, found), (lane.position, lane.local))
     # A step along a curved valley lands on its wall. A second, from there, often reaches the floor further on.
     correcting = ~better & ~lane.correcting & ~is_new & jnp.isfinite(found.cost) & (lane.damping < 1e-3)
     failed = ~better & ~correcting
@@ -110,7 +110,7 @@ def _step(course: Course, lane: Lane) -> tuple[Lane, Array]:
     gait = jnp.where(failed, (lane.gait + 1) % 3, lane.gait)
     gain = jnp.where(better, lane.local.cost - found.cost, 0)
 
-    origin, model = _choose(correcting, (lane.trial, found), (position, local))
+    origin, model = choose(correcting, (lane.trial, found), (position, local))
     low, high = course.bounds
     held = (origin <= low) & (model.gradient > 0) | (origin >= high) & (model.gradient < 0)
     move = _solve(model, damping * jnp.where(correcting, 10, 1), held)
