@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import jax
@@ -12,10 +11,7 @@ from bayes_esr.evolution.genes import Gene, postfix
 from bayes_esr.expressions import Variable
 from bayes_esr.expressions.tokens import NUMBER, PAD, PARAMETER
 from bayes_esr.fitting import Rough, Source
-from bayes_esr.fitting.compiling import Kernels
 from bayes_esr.fitting.engine import Engine
-from bayes_esr.fitting.interpreter import Interpreter
-from bayes_esr.fitting.kernels import race_kernel
 from bayes_esr.fitting.programs import Shape, assemble
 
 _BATCH = 128  # programs in one call
@@ -26,8 +22,6 @@ class Descent:
 
     def __init__(self, engine: Engine, shape: Shape) -> None:
         self.engine, self.shape = engine, shape
-        # Kept on the engine, so that a second run compiles nothing.
-        self._kernels: Kernels = vars(engine).setdefault("_descents", Kernels())
 
     def encode(self, genes: Sequence[Gene]) -> tuple[Source, np.ndarray]:
         """The genes' programs, and their parameters padded with ones."""
@@ -51,13 +45,11 @@ class Descent:
     def run(self, source: Source, theta: np.ndarray, nuisance: np.ndarray, steps: int) -> Rough:
         """At most `steps` evaluations of each program, from these parameters and coordinates of the nuisances."""
         engine, width = self.engine, self.shape.slots
-        interpreter = Interpreter(engine.alphabet, self.shape.temporaries, curved=False)
-        kernel = partial(race_kernel, engine.objective, interpreter, 1)
         everything = (assemble(source, engine.alphabet, self.shape), np.concatenate([theta, nuisance], axis=1)[:, None])
 
         def call(index: np.ndarray) -> Any:
             batch = jax.tree.map(lambda part: part[np.resize(index, _BATCH)], everything)
-            finish = self._kernels.call(self.shape, kernel, np.int32(len(index)), np.int32(steps), *batch)
+            finish = engine.race_from(self.shape, 1, np.int32(len(index)), np.int32(steps), *batch)
             return [np.asarray(part)[: len(index)] for part in (finish.position, *finish.local[::2])]
 
         parts = np.array_split(np.arange(len(theta)), min(len(theta), max(engine.threads, -(-len(theta) // _BATCH))))

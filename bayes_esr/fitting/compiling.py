@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ _CPU_OPTIONS = {
 }
 if jax.__version_info__ < (0, 11):  # its older code generator compiles in two thirds of the time, to code as quick
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-_TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
+TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
 
 
 @cache
@@ -30,7 +30,32 @@ def use_compilation_cache() -> None:
             folder = cache_folder("compiled")
             folder.mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def compile_flat(function: Callable[..., Any], arrays: Any, example: Any) -> Callable[..., Any]:
+    """``function(arrays, *leaves)`` as a kernel that takes arguments shaped like `example`."""
+    use_compilation_cache()
+    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    with TRACING:
+        lowered = jax.jit(function, compiler_options=options).lower(arrays, *jax.tree.leaves(example))
+    return lowered.compile()
+
+
+def opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """The arrays that `function` closes over, and the same function of those and of its arguments' leaves."""
+    with TRACING:
+        traced, outputs = jax.make_jaxpr(function, return_shape=True)(*example)
+
+    def flat(arrays: list[Any], *leaves: Any) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(outputs), jax.core.eval_jaxpr(traced.jaxpr, arrays, *leaves))
+
+    return flat, traced.consts
+
+
+def bound(compiled: Callable[..., Any], arrays: list[Any]) -> Callable[..., Any]:
+    on_device = jax.device_put(arrays)
+    return lambda *args: compiled(on_device, *jax.tree.leaves(args))
 
 
 def compile_kernel(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
@@ -38,16 +63,8 @@ def compile_kernel(function: Callable[..., Any], *example: Any) -> Callable[...,
 
     The arrays that it closes over, such as a plug-in's data, become arguments rather than constants.
     """
-    use_compilation_cache()
-    with _TRACING:
-        traced, outputs = jax.make_jaxpr(function, return_shape=True)(*example)
-        constants = jax.device_put(traced.consts)
-        options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-        lowered = jax.jit(partial(jax.core.eval_jaxpr, traced.jaxpr), compiler_options=options).lower(
-            constants, *jax.tree.leaves(example)
-        )
-    compiled, structure = lowered.compile(), jax.tree.structure(outputs)
-    return lambda *args: jax.tree.unflatten(structure, compiled(constants, *jax.tree.leaves(args)))
+    flat, arrays = opened(function, *example)
+    return bound(compile_flat(flat, arrays, example), arrays)
 
 
 class Kernels:
@@ -62,8 +79,11 @@ class Kernels:
         with jax.enable_x64(True):  # the setting belongs to the thread
             with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._compiled:
-                    self._compiled[key] = compile_kernel(function, *args)
+                    self._compiled[key] = self._compile(key, function, args)
             return jax.block_until_ready(self._compiled[key](*args))
+
+    def _compile(self, key: Hashable, function: Callable[..., Any], example: Any) -> Callable[..., Any]:
+        return compile_kernel(function, *example)
 
 
 def in_lockstep() -> bool:

@@ -5,16 +5,21 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from bayes_esr.expressions import Alphabet
+from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.fitting import kernels
 from bayes_esr.fitting.batches import Batch, Plan, run_batches
 from bayes_esr.fitting.compiling import Kernels
 from bayes_esr.fitting.interpreter import Interpreter
 from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
+from bayes_esr.fitting.optimiser import Finish
 from bayes_esr.fitting.programs import Programs, Shape, Source, assemble
+from bayes_esr.fitting.sharing import SharedKernels
 from bayes_esr.fitting.starts import POOL, draw
+from bayes_esr.imprint import imprint
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.checks import check_likelihood
 from bayes_esr.machine import cores
@@ -71,9 +76,6 @@ class Rough(NamedTuple):
         return np.where(np.isfinite(self.cost)[:, None], self.theta, np.nan)
 
 
-_STARTS = Kernels()  # these do not depend on the likelihood
-
-
 class Engine:
     """Fits programs under one likelihood."""
 
@@ -81,10 +83,28 @@ class Engine:
         self.likelihood, self.alphabet, self.threads = likelihood, alphabet, cores()
         self.objective = Objective(likelihood.padded())
         self.work = check_likelihood(self.objective.likelihood).work
-        self._kernels = Kernels()
+        self._starts = SharedKernels(partial(imprint, self._rehearse_operators, np.ones(3)))
+        self._kernels = [SharedKernels(partial(imprint, partial(self._rehearse, b), np.ones(3))) for b in (False, True)]
+        self._with_own_prior = Kernels()
+        operators = [(op.name, op.arity, op.absolute) for op in alphabet.operators]
+        self._language = (len(alphabet.variables), *operators)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.likelihood, self.alphabet)
+
+    def _rehearse_operators(self, u: Array) -> Any:
+        own = [op for op in self.alphabet.operators if BUILT_IN.get(op.name) is not op]
+        calls = [(call, (u, -u)[: op.arity]) for op in own for call in (op.apply, *op.inverses)]
+        return [jax.jvp(call, args, args) for call, args in calls]
+
+    def _rehearse(self, has_parameters: bool, u: Array) -> Any:
+        return self._rehearse_operators(u), self.objective.rehearse(has_parameters, u[0])
+
+    def race_from(self, shape: Shape, lanes: int, *args: Any) -> Finish:
+        """`race_kernel` on one batch."""
+        kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
+        key = ("race", self._language, self.objective.form, shape, lanes, args[-1].shape)
+        return self._kernels[shape.slots > 0].call(key, kernel, *args)
 
     def race(self, source: Source, heat: Heat, incumbents: np.ndarray | None = None) -> Rough:
         """One heat for every function. `incumbents` holds the best parameters so far, or NaN."""
@@ -104,14 +124,12 @@ class Engine:
             nuisance = self._nuisance_starts(heat)[: POOL if width else 1]
             starts = np.broadcast_to(nuisance, (len(batch.filled), *nuisance.shape))
             if width:
-                key = (self.alphabet.operators, len(self.alphabet.variables), roomy, len(starts))
+                key = ("starts", self._language, roomy, len(starts))
                 starter = partial(kernels.starts_kernel, self.alphabet, shape.temporaries)
                 incumbent = _widened(best[batch.filled], roomy.slots, 1)
-                theta = _STARTS.call(key, starter, count, draws(roomy.slots, shape.rows), programs, incumbent)
+                theta = self._starts.call(key, starter, count, draws(roomy.slots, shape.rows), programs, incumbent)
                 starts = np.concatenate([np.asarray(theta)[..., :width], starts], axis=2)
-            kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
-            args = (count, np.int32(steps), _narrowed(programs, width), starts)
-            finish = self._kernels.call(("race", shape), kernel, *args)
+            finish = self.race_from(shape, lanes, count, np.int32(steps), _narrowed(programs, width), starts)
             position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], finish)
             kept = min(width, fits.theta.shape[1])
             found = Rough(
@@ -158,7 +176,11 @@ class Engine:
             programs = assemble(source.take(filled), self.alphabet, shape)
             programs.is_scale[:] &= not additive
             args = (np.int32(len(batch.members)), np.int32(steps), programs, start, scales)
-            found = jax.tree.map(np.asarray, self._kernels.call(("polish", shape, penalty), kernel, *args))
+            if penalty is NORMAL_PENALTY:
+                found = self._kernels[True].call(("polish", self._language, self.objective.form, shape), kernel, *args)
+            else:
+                found = self._with_own_prior.call((shape, penalty), kernel, *args)
+            found = jax.tree.map(np.asarray, found)
             for count in np.unique(counts[batch.members]):
                 rows = np.flatnonzero(counts[batch.members] == count)
                 every, free = (np.r_[:count, width : part.shape[1]] for part in (found.hessian, found.steering))

@@ -22,6 +22,7 @@ _POLISH_TOLERANCE = 1e-10
 _LARGEST = 1e300
 
 
+@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Polished")
 class Polished(NamedTuple):
     """An optimum. Curvatures are in the units of `Local`."""
 

@@ -1,6 +1,7 @@
 """The cost that the optimiser lowers, -log L, with its gradient and curvature at one position."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ Family = Callable[[Array, Array], Function]
 _MOST_FUSED = 6  # columns whose products are summed in one pass
 
 
+@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Local")
 class Local(NamedTuple):
     """A quadratic model of the cost. Each parameter is measured in units of its own size."""
 
@@ -65,6 +67,24 @@ class Objective:
 
         return residuals
 
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """What decides the path through this class's own code."""
+        specs = self.likelihood.nuisance.values()
+        return self.likelihood.is_least_squares, *((s.logarithmic, s.profiled, s.measurement is None) for s in specs)
+
+    def rehearse(self, has_parameters: bool, seed: Array) -> Any:
+        """Calls the likelihood in every way that `steering` and `exact` do, for the sake of its imprint."""
+
+        def family(theta: Array, step: Array) -> Function:
+            return Function(lambda *x: jnp.sin(step[0] * sum(x)), self.likelihood.variables, has_parameters)
+
+        ways = dict.fromkeys([self.free, tuple(self.likelihood.nuisance)])
+        starts = [jnp.full(1 + len(names), seed) for names in ways]
+        return self.bounds * seed, [
+            jax.jvp(self._expand(family, x, names), (x,), (x,)) for x, names in zip(starts, ways)
+        ]
+
     def steering(self, family: Family, position: Array) -> Local:
         """With the Gauss-Newton curvature, which leaves out the function's own second derivatives."""
         residuals, origin = self._expand(family, position, self.free), jnp.zeros_like(position)
@@ -73,7 +93,7 @@ class Objective:
         if not self.likelihood.is_least_squares:
             return _second_order(lambda step: -residuals(step).log_prob, origin)
         (whitened, log_norm), linear = jax.linearize(lambda step: tuple(residuals(step)[:2]), origin)
-        columns, norm_slopes = zip(*(linear(direction) for direction in np.eye(len(position))))
+        columns, norm_slopes = zip(*(linear(direction) for direction in jnp.eye(len(position))))
         products = _products([*columns, whitened])
         curvature = products[:-1, :-1]
         if any(self.likelihood.nuisance[name].measurement is not None for name in self.free):

@@ -5,6 +5,7 @@ catch the leader, gives way to the next start in the queue.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +39,7 @@ class Lane(NamedTuple):
     gait: Array  # which parameters step in their logarithms: 0 none, 1 the scales, 2 all
 
 
+@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Finish")
 class Finish(NamedTuple):
     position: Array
     local: Local

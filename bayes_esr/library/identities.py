@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from bayes_esr.expressions import Tree, Variable, complexity, nodes, parse
 from bayes_esr.library.library import ABSENT, LONE_PARAMETER, Library
@@ -117,6 +115,9 @@ def _congruent(library: Library) -> tuple[np.ndarray, np.ndarray]:
 
 def _join(forms: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
     """Merge the classes of each pair, and say whether any were apart."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     head = forms["head"]
     ours, theirs = (head[np.concatenate(side)] for side in zip(*pairs))
     if (ours == theirs).all():

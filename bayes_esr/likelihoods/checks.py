@@ -1,7 +1,6 @@
 """Tries a likelihood before any long work, and turns its faults into advice."""
 
 import hashlib
-import re
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from bayes_esr.expressions import Domain
+from bayes_esr.imprint import array_digest, imprint
 from bayes_esr.likelihoods.function import Function, split_columns
 from bayes_esr.likelihoods.protocol import Likelihood, Residuals, evaluate_likelihood
 
@@ -50,8 +50,7 @@ def check_likelihood(likelihood: Any) -> Trial:
 
     starts = {name: np.float64(spec.start) for name, spec in likelihood.nuisance.items()}
     try:
-        with jax.enable_x64(True):
-            traced = jax.make_jaxpr(lambda *args: jax.jvp(log_prob, args, args))(np.float64(1), starts)
+        code, arrays, _ = imprint(lambda *args: jax.jvp(log_prob, args, args), np.float64(1), starts)
     except jax.errors.TracerBoolConversionError as error:
         raise ValueError("The likelihood branches on the function's values. Use jnp.where in place of if.") from error
     except jax.errors.JAXTypeError as error:
@@ -65,9 +64,7 @@ def check_likelihood(likelihood: Any) -> Trial:
             "Note that f is the function itself, so its values are f(x), and that data must be NumPy or JAX arrays."
         ) from error
     domain = Domain.of(likelihood.variables, np.concatenate(fixed))
-    matrices = sum(np.size(constant) for constant in traced.consts if np.ndim(constant) > 1)
+    matrices = sum(array.size for array in arrays.values() if array.ndim > 1)
     ranges = [(name, spec.low, spec.high, spec.start) for name, spec in likelihood.nuisance.items()]
-    digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", f"{likelihood.variables}{ranges}{traced}").encode())
-    for array in (likelihood.x, *traced.consts):
-        digest.update(np.ascontiguousarray(array).data)
+    digest = hashlib.sha256(repr((likelihood.variables, ranges, code, array_digest(likelihood.x), *arrays)).encode())
     return Trial(domain, max(16, likelihood.work or sum(sizes) + matrices // 64), digest.hexdigest())

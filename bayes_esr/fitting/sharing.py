@@ -1,0 +1,87 @@
+"""Kernels that are traced once, for all likelihoods of the same form and for later runs.
+
+Tracing a kernel takes about a second, and JAX's own cache only starts after it. But a kernel is our code around a
+small foreign part: the likelihood, the user's operators, a prior. So the imprint of that part, which is quick to take,
+names the kernel, and the arrays in it are the kernel's arguments.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayes_esr.cache import cache_folder, replacing, source_digest
+from bayes_esr.fitting.compiling import TRACING, Kernels, bound, compile_flat, opened
+from bayes_esr.imprint import Imprint, array_digest
+
+_DIGEST_BYTES = 32
+
+
+class SharedKernels(Kernels):
+    """`foreign` takes the imprint of everything that these kernels call outside this package's own code.
+
+    A key's repr, with the shapes of the arguments, must tell a kernel from every other.
+    """
+
+    def __init__(self, foreign: Callable[[], Imprint]) -> None:
+        super().__init__()
+        self._foreign = foreign
+        self._imprint: Imprint | None = None
+
+    def _compile(self, key: Hashable, function: Callable[..., Any], example: Any) -> Callable[..., Any]:
+        with TRACING:
+            known, foreign = self._imprint, self._imprint or self._foreign()
+            self._imprint = foreign
+        if foreign.calls_out:
+            return super()._compile(key, function, example)
+        with suppress(OSError):
+            return bound(_compiled(_read(_name(key, foreign, example))), list(foreign.arrays.values()))
+        if known:  # a plug-in's closure may have changed since
+            with TRACING:
+                foreign = self._foreign()
+        flat, arrays = opened(function, *example)
+        digests, shared = [array_digest(array) for array in arrays], list(foreign.arrays.values())
+        if any(np.size(array) and digest not in foreign.arrays for array, digest in zip(arrays, digests)):
+            return bound(compile_flat(flat, arrays, example), arrays)
+
+        def kernel(shared: list[Any], *leaves: Any) -> Any:
+            given = dict(zip(foreign.arrays, shared))
+            return flat([given.get(digest, array) for array, digest in zip(arrays, digests)], *leaves)
+
+        with TRACING:
+            code = bytes(jax.export.export(jax.jit(kernel))(shared, *jax.tree.leaves(example)).serialize())
+        with suppress(OSError):
+            _write(_name(key, foreign, example), code)
+        return bound(_compiled(code), shared)
+
+
+def _name(key: Hashable, foreign: Imprint, example: Any) -> str:
+    shapes = [(np.shape(leaf), np.result_type(leaf).name) for leaf in jax.tree.leaves(example)]
+    ours = source_digest("expressions", "likelihoods", "fitting")
+    recipe = (ours, jax.__version__, jax.default_backend(), key, shapes, foreign.code)
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()
+
+
+def _write(name: str, code: bytes) -> None:
+    cache_folder("traced").mkdir(parents=True, exist_ok=True)
+    with replacing(cache_folder("traced") / name) as draft:
+        draft.write(hashlib.sha256(code).digest() + code)
+
+
+def _read(name: str) -> bytes:
+    content = (cache_folder("traced") / name).read_bytes()
+    if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
+        raise OSError(f"The cached kernel {name} is damaged.")
+    return content[_DIGEST_BYTES:]
+
+
+@lru_cache(maxsize=64)
+def _compiled(code: bytes) -> Callable[..., Any]:
+    exported = jax.export.deserialize(bytearray(code))
+    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in exported.in_avals]
+    (arrays, *leaves), _ = jax.tree.unflatten(exported.in_tree, shapes)
+    return compile_flat(exported.call, arrays, leaves)
