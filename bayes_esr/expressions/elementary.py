@@ -1,6 +1,6 @@
-"""Logarithm and power of an absolute value, on NumPy or JAX arrays.
+"""The exponential, and the logarithm and power of an absolute value, on NumPy or JAX arrays.
 
-A search spends most of its time here. XLA's CPU backend takes a float64 logarithm or power one element at a
+A search spends most of its time here. XLA's CPU backend takes these in float64 one element at a
 time, which also stops the loop around it from being vectorised; these forms are plain arithmetic.
 """
 
@@ -13,12 +13,20 @@ import numpy as np
 from jax import Array, lax
 
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
-_MANTISSA_BITS = 52
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
+_LOG_2_PARTS = (0.6931471803691238, 1.9082149292705877e-10)  # the first has so few bits that its multiples are exact
 
 
 def namespace(*arrays: Any) -> Any:
     """jax.numpy if any argument is a JAX array, and otherwise NumPy, which needs no compiling."""
     return jnp if any(isinstance(array, Array) for array in arrays) else np
+
+
+def _polynomial(coefficients: list[Any], x: Array) -> Array:
+    """By Estrin's scheme, whose steps wait less on each other than Horner's. The constant term comes first."""
+    pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
+    halved = [lax.add(pair[0], lax.mul(pair[1], x)) if len(pair) == 2 else pair[0] for pair in pairs]
+    return halved[0] if len(halved) == 1 else _polynomial(halved, lax.mul(x, x))
 
 
 @jax.custom_jvp
@@ -31,11 +39,7 @@ def _log_abs(u: Array) -> Array:
     exponent = (bits >> _MANTISSA_BITS).astype(jnp.int32).astype(jnp.float64)
     mantissa = lax.bitcast_convert_type((bits & (2**_MANTISSA_BITS - 1)) + _SQRT_HALF_BITS, jnp.float64)
     s = (mantissa - 1) / (mantissa + 1)
-    square = s * s
-    series: Any = 2 / 19
-    for n in range(17, 0, -2):
-        series = lax.add(lax.mul(series, square), 2 / n)
-    regular = exponent * math.log(2) + s * series
+    regular = exponent * math.log(2) + s * _polynomial([2 / n for n in range(1, 20, 2)], s * s)
     return jnp.where(size == 0, -jnp.inf, jnp.where(size < jnp.inf, regular, size))
 
 
@@ -45,8 +49,29 @@ def _log_abs_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 
 
 @jax.custom_jvp
+def _exp(u: Array) -> Array:
+    """With u = k log 2 + r and |r| under half of log 2, exp(u) = 2^k exp(r), and the series in r is short."""
+    if u.dtype != jnp.float64:
+        return jnp.exp(u)
+    within = lax.clamp(-746.0, u, 710.0)
+    k = lax.floor(within * math.log2(math.e) + 0.5)
+    r = within - k * _LOG_2_PARTS[0] - k * _LOG_2_PARTS[1]
+    series = 1 + r * _polynomial([1 / math.factorial(n) for n in range(1, 14)], r)
+    whole = k.astype(jnp.int32).astype(jnp.int64)
+    for half in (whole >> 1, whole - (whole >> 1)):  # 2^k itself can overflow where the result does not
+        series *= lax.bitcast_convert_type((half + _EXPONENT_BIAS) << _MANTISSA_BITS, jnp.float64)
+    return series
+
+
+@_exp.defjvp
+def _exp_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    value = _exp(primals[0])
+    return value, value * tangents[0]
+
+
+@jax.custom_jvp
 def _power(u: Array, v: Array) -> Array:
-    return jnp.where(v == 0, 1, jnp.exp(v * _log_abs(u)))
+    return _exp(jnp.where(v == 0, 0, v * _log_abs(u)))
 
 
 @_power.defjvp
@@ -55,7 +80,11 @@ def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> t
     value = _power(u, v)
     # At u = 0 both slopes are taken as 0, so that x**a has a gradient on data that include the origin.
     safe = jnp.where(u == 0, 1, u)
-    return value, v * value / safe * tangents[0] + value * _log_abs(safe) * tangents[1]
+    return value, v * value / safe * tangents[0] + value * jnp.where(u == 0, 0, _log_abs(u)) * tangents[1]
+
+
+def exponential(u: Any) -> Any:
+    return np.exp(u) if namespace(u) is np else _exp(u)
 
 
 def log_abs(u: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from bayes_esr.expressions.elementary import log_abs, namespace, power
+from bayes_esr.expressions.elementary import exponential, log_abs, namespace, power
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ OPERATORS = {
         ),
         _exact("square", lambda u: u**2, _array("sqrt"), positive="always"),
         _exact("cube", lambda u: u**3, _array("cbrt"), positive="inherited"),
-        _unary("exp", _array("exp"), _sympy("exp"), lambda t: log_abs(_positive(t)), positive="always"),
+        _unary("exp", exponential, _sympy("exp"), lambda t: log_abs(_positive(t)), positive="always"),
         _unary("log", log_abs, _sympy("log"), _array("exp"), absolute=True),
         _unary("log10", lambda u: log_abs(u) / math.log(10), _sympy("log", 10), lambda t: 10**t, absolute=True),
         _unary("sin", _array("sin"), _sympy("sin"), _array("arcsin")),

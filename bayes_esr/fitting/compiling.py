@@ -33,10 +33,10 @@ def use_compilation_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def compile_flat(function: Callable[..., Any], arrays: Any, example: Any) -> Callable[..., Any]:
-    """``function(arrays, *leaves)`` as a kernel that takes arguments shaped like `example`."""
+def compile_flat(function: Callable[..., Any], arrays: Any, example: Any, **options: Any) -> Callable[..., Any]:
+    """``function(arrays, *leaves)`` for arguments shaped like `example`. `options` are XLA's."""
     use_compilation_cache()
-    options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
+    options = _CPU_OPTIONS | options if jax.default_backend() == "cpu" else {}
     with TRACING:
         lowered = jax.jit(function, compiler_options=options).lower(arrays, *jax.tree.leaves(example))
     return lowered.compile()

@@ -16,6 +16,7 @@ import numpy as np
 
 from bayes_esr.cache import cache_folder, replacing, source_digest
 from bayes_esr.fitting.compiling import TRACING, Kernels, bound, compile_flat, opened
+from bayes_esr.fitting.welding import can_weld, compile_welded
 from bayes_esr.imprint import Imprint, array_digest
 
 _DIGEST_BYTES = 32
@@ -84,4 +85,6 @@ def _compiled(code: bytes) -> Callable[..., Any]:
     exported = jax.export.deserialize(bytearray(code))
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in exported.in_avals]
     (arrays, *leaves), _ = jax.tree.unflatten(exported.in_tree, shapes)
+    if can_weld(exported.mlir_module(), arrays):
+        return compile_welded(exported.call, arrays, leaves)
     return compile_flat(exported.call, arrays, leaves)

@@ -136,7 +136,7 @@ def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Pro
 
     slots = lax.fori_loop(0, 2, sweep, jnp.where(is_inherited, inherited, draws.plain))
     starts = slots[jnp.argmax(program.owner == jnp.arange(len(slots))[:, None], axis=1)].T
-    return starts.at[0].set(jnp.where(jnp.isfinite(incumbent), incumbent, starts[0]))
+    return jnp.where(jnp.isfinite(incumbent) & (jnp.arange(POOL) == 0)[:, None], incumbent, starts)
 
 
 class _Sweeps:
@@ -203,7 +203,7 @@ class _Sweeps:
             )
             return write(write(wanted, right, row[RIGHT]), left, row[LEFT])
 
-        wanted = jnp.full((self.first_slot + len(self.program.owner), POOL), jnp.nan).at[0].set(self.draws.targets)
+        wanted = write(jnp.full((self.first_slot + len(self.program.owner), POOL), jnp.nan), self.draws.targets, 0)
         return lax.fori_loop(0, self.program.length, execute, wanted)[self.first_slot :]
 
 
