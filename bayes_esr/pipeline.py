@@ -13,19 +13,19 @@ from bayes_esr.fitting import fitter_for
 from bayes_esr.library import load_library
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.arrays import as_floats
-from bayes_esr.likelihoods.checks import check_likelihood
 from bayes_esr.limits import check_whole_numbers
+from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.results import Model, Results
 from bayes_esr.results.results import Settings, rank
 from bayes_esr.scaling import Checkpoint, Estimate, Remote, check_size, forecast, identity, is_long
 from bayes_esr.scoring import FunctionPrior, Scorer
-from bayes_esr.scoring.scorer import check_constants
 from bayes_esr.scoring.screening import run_here, screen
 
 Operators = str | Iterable[str | Operator]
 
 
+@seldom_collecting()
 def search(
     likelihood: Likelihood,
     operators: Operators = "core",
@@ -86,6 +86,7 @@ def estimate(likelihood: Likelihood, operators: Operators = "core", max_complexi
     return forecast(chosen, fitter_for(likelihood, chosen), max_complexity)
 
 
+@seldom_collecting()
 def fit(
     formula: str,
     likelihood: Likelihood,
@@ -108,11 +109,10 @@ def fit(
         operators: any of your own that the formula uses.
         constants: named numbers that it uses, such as {"c": 299792458}.
     """
-    check_likelihood(likelihood)
     check_whole_numbers(seed=(seed, 0))
     own = resolve_operators(["core", *operators])
-    tree = parse(formula, likelihood.variables, own, check_constants(constants, likelihood.variables))
     scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, seed, False, constants)
+    tree = parse(formula, likelihood.variables, own, scorer.constants)
     scorer = scorer.including([tree])
     best = scorer.fit_thoroughly(tree, None if start is None else _start_vector(start, parameter_names(tree)))
     if snap:

@@ -26,7 +26,7 @@ from bayes_esr.expressions import (
     resolve_operators,
     to_text,
 )
-from bayes_esr.expressions.elementary import log_abs, power
+from bayes_esr.expressions.elementary import exponential, log_abs, power
 from bayes_esr.expressions.symbolic import to_latex, to_sympy
 from bayes_esr.expressions.tree import is_constant
 from bayes_esr.scoring import NodeCount
@@ -136,6 +136,9 @@ def test_the_vectorised_logarithm_matches_libm():
     u = np.concatenate([10 ** random.uniform(-300, 300, 2000), random.uniform(-2, 2, 2000), [0, 1, np.inf, np.nan]])
     with jax.enable_x64(True), np.errstate(divide="ignore"):
         np.testing.assert_allclose(jax.jit(log_abs)(u), np.log(np.abs(u)), rtol=1e-15)
+        v = np.r_[np.linspace(-708, 709.78, 2001), 0, 1e-20, 709.79, 1e300, -800, np.inf, -np.inf, np.nan]
+        with np.errstate(over="ignore"):
+            np.testing.assert_allclose(jax.jit(exponential)(v), np.exp(v), rtol=5e-16)
         np.testing.assert_allclose(jax.jit(power)(jnp.zeros(3), jnp.array([0.0, 2, -1])), [1, 0, np.inf])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_esr.expressions import Alphabet
 from bayes_esr.fitting import compiling
-from bayes_esr.fitting.programs import Shape, Source, room_needed
+from bayes_esr.fitting.programs import Programs, Shape, Source, assemble, room_needed
 
 _CPU_BATCH = 256  # programs in one call
 _LOCKSTEP_VALUES = 2**21  # of f in one step of a batch on a GPU
@@ -30,6 +30,11 @@ class Batch(NamedTuple):
     shape: Shape
     members: np.ndarray  # the indices of its programs
     filled: np.ndarray  # the same, repeated up to the size for which the kernel is compiled
+
+    def programs(self, source: Source, alphabet: Alphabet, shape: Shape) -> Programs:
+        """One for each of `filled`."""
+        index = np.arange(len(self.filled)) % len(self.members)
+        return Programs(*(part[index] for part in assemble(source.take(self.members), alphabet, shape)))
 
 
 def run_batches(

@@ -74,15 +74,18 @@ class Kernels:
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
-    def call(self, key: Hashable, function: Callable[..., Any], *args: Any) -> Any:
+    def call(self, key: Hashable, function: Callable[..., Any], *args: Any, may_reorder: bool = False) -> Any:
+        """``function(*args)``. `may_reorder` lets sums run in any order, which some vector instructions need."""
         key = key, in_lockstep()
         with jax.enable_x64(True):  # the setting belongs to the thread
             with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._compiled:
-                    self._compiled[key] = self._compile(key, function, args)
+                    self._compiled[key] = self._compile(key, function, args, may_reorder)
             return jax.block_until_ready(self._compiled[key](*args))
 
-    def _compile(self, key: Hashable, function: Callable[..., Any], example: Any) -> Callable[..., Any]:
+    def _compile(
+        self, key: Hashable, function: Callable[..., Any], example: Any, may_reorder: bool
+    ) -> Callable[..., Any]:
         return compile_kernel(function, *example)
 
 

@@ -16,12 +16,11 @@ from bayes_esr.fitting.interpreter import Interpreter
 from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
 from bayes_esr.fitting.optimiser import Finish
-from bayes_esr.fitting.programs import Programs, Shape, Source, assemble
+from bayes_esr.fitting.programs import Programs, Shape, Source
 from bayes_esr.fitting.sharing import SharedKernels
 from bayes_esr.fitting.starts import POOL, draw
 from bayes_esr.imprint import imprint
 from bayes_esr.likelihoods import Likelihood
-from bayes_esr.likelihoods.checks import check_likelihood
 from bayes_esr.machine import cores
 
 _SMALL = 512  # work per evaluation up to which spare lanes and slots cost less than compiling does
@@ -77,12 +76,11 @@ class Rough(NamedTuple):
 
 
 class Engine:
-    """Fits programs under one likelihood."""
+    """Fits programs under one likelihood. `work` is the cost of evaluating it once, in values of f."""
 
-    def __init__(self, likelihood: Likelihood, alphabet: Alphabet) -> None:
-        self.likelihood, self.alphabet, self.threads = likelihood, alphabet, cores()
+    def __init__(self, likelihood: Likelihood, alphabet: Alphabet, work: float) -> None:
+        self.likelihood, self.alphabet, self.work, self.threads = likelihood, alphabet, work, cores()
         self.objective = Objective(likelihood.padded())
-        self.work = check_likelihood(self.objective.likelihood).work
         self._starts = SharedKernels(partial(imprint, self._rehearse_operators, np.ones(3)))
         self._kernels = [SharedKernels(partial(imprint, partial(self._rehearse, b), np.ones(3))) for b in (False, True)]
         self._with_own_prior = Kernels()
@@ -90,7 +88,7 @@ class Engine:
         self._language = (len(alphabet.variables), *operators)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.likelihood, self.alphabet)
+        return Engine, (self.likelihood, self.alphabet, self.work)
 
     def _rehearse_operators(self, u: Array) -> Any:
         own = [op for op in self.alphabet.operators if BUILT_IN.get(op.name) is not op]
@@ -104,13 +102,13 @@ class Engine:
         """`race_kernel` on one batch."""
         kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
         key = ("race", self._language, self.objective.form, shape, lanes, args[-1].shape)
-        return self._kernels[shape.slots > 0].call(key, kernel, *args)
+        return self._kernels[shape.slots > 0].call(key, kernel, *args, may_reorder=True)
 
     def race(self, source: Source, heat: Heat, incumbents: np.ndarray | None = None) -> Rough:
         """One heat for every function. `incumbents` holds the best parameters so far, or NaN."""
         fits = Rough.blank(len(source.codes), int(source.slots().max(initial=0)), len(self.objective.free))
         best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
-        draws = cache(partial(draw, heat.seed, heat.sketch))
+        draws, nuisances = cache(partial(draw, heat.seed, heat.sketch)), self._nuisance_starts(heat)
 
         def plan_for(slots: int, room: int) -> Plan:
             lanes = 1 if not slots else 32 if self.work <= _SMALL else 8
@@ -120,8 +118,8 @@ class Engine:
         def run(batch: Batch) -> None:
             (width, _, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.members))
             roomy = shape._replace(slots=_roomy(width))
-            programs = assemble(source.take(batch.filled), self.alphabet, roomy)
-            nuisance = self._nuisance_starts(heat)[: POOL if width else 1]
+            programs = batch.programs(source, self.alphabet, roomy)
+            nuisance = nuisances[: POOL if width else 1]
             starts = np.broadcast_to(nuisance, (len(batch.filled), *nuisance.shape))
             if width:
                 key = ("starts", self._language, roomy, len(starts))
@@ -173,7 +171,7 @@ class Engine:
             start = np.concatenate([_widened(theta[filled], width, 1), nuisance[filled]], axis=1)
             scales = _widened(np.empty((len(filled), 0)) if widths is None else widths[filled], width, np.inf)
             kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape), penalty)
-            programs = assemble(source.take(filled), self.alphabet, shape)
+            programs = batch.programs(source, self.alphabet, shape)
             programs.is_scale[:] &= not additive
             args = (np.int32(len(batch.members)), np.int32(steps), programs, start, scales)
             if penalty is NORMAL_PENALTY:

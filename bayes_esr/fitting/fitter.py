@@ -20,7 +20,7 @@ from bayes_esr.expressions.operators import INTEGER_POWER, MULTIPLY, NEGATE, POW
 from bayes_esr.fitting.engine import Engine, Heat, Rough
 from bayes_esr.fitting.programs import Source, to_source
 from bayes_esr.likelihoods import Likelihood
-from bayes_esr.likelihoods.checks import check_likelihood
+from bayes_esr.likelihoods.checks import Trial, check_likelihood
 
 _SKETCHED = 128  # points
 
@@ -28,14 +28,15 @@ _SKETCHED = 128  # points
 class Fitter:
     """A likelihood's two engines: `rough`, on its stand-in if it has one, and `whole`, on all its data."""
 
-    def __init__(self, likelihood: Likelihood, operators: tuple[Operator, ...]) -> None:
-        self.likelihood = likelihood
-        self.domain, _, self.signature = check_likelihood(likelihood)
+    def __init__(self, likelihood: Likelihood, operators: tuple[Operator, ...], trial: Trial) -> None:
+        self.likelihood, self.domain, self.signature = likelihood, trial.domain, trial.signature
         self.alphabet = Alphabet(likelihood.variables, (*operators, INTEGER_POWER))
-        self.whole = Engine(likelihood, self.alphabet)
+        self.whole = Engine(likelihood, self.alphabet, trial.work)
         with jax.enable_x64(True):
             stand_in = likelihood.stand_in()
-        self.rough = self.whole if stand_in is None else Engine(stand_in, self.alphabet)
+        self.rough = (
+            self.whole if stand_in is None else Engine(stand_in, self.alphabet, check_likelihood(stand_in).work)
+        )
 
     @property
     def has_stand_in(self) -> bool:
@@ -126,9 +127,9 @@ class Fitter:
 
 def fitter_for(likelihood: Likelihood, operators: Iterable[Operator] = ()) -> Fitter:
     """A fitter for `core` and these operators. It is kept on the likelihood, so that it compiles only once."""
-    signature = check_likelihood(likelihood).signature
+    trial = check_likelihood(likelihood)
     wanted = resolve_operators(["core", *(op for op in operators if op not in (NEGATE, INTEGER_POWER))])
     fitters = vars(likelihood).setdefault("_fitters", {})
-    if wanted not in fitters or fitters[wanted].signature != signature:
-        fitters[wanted] = Fitter(likelihood, wanted)
+    if wanted not in fitters or fitters[wanted].signature != trial.signature:
+        fitters[wanted] = Fitter(likelihood, wanted, trial)
     return fitters[wanted]

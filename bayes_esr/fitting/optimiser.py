@@ -53,7 +53,7 @@ class Finish(NamedTuple):
 
 def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
     """The best of `starts`, shape (starts, dimensions), after at most `steps` evaluations in each lane."""
-    size = starts.shape[1]
+    size, bits = starts.shape[1], 1 << jnp.arange(lanes)
     unknown = Local(jnp.array(jnp.inf), jnp.zeros(size), jnp.zeros((size, size)))
 
     def advance(state: tuple[Array, Field, Array, Finish]) -> tuple[Array, Field, Array, Finish]:
@@ -66,7 +66,7 @@ def race(course: Course, starts: Array, lanes: int, steps: Array) -> Finish:
         level = behind < 0.02
         done = running & (converged | ~(behind <= _PATIENCE * field.pace + course.tolerance))
         agreeing = jnp.where(local.cost < finish.local.cost - 0.02, 0, finish.agreeing) + jnp.sum(done & level)
-        tickets = finish.starts + jnp.sum(jnp.triu(jnp.broadcast_to(done[:, None], (lanes, lanes)), 1), axis=0)
+        tickets = finish.starts + lax.population_count(jnp.sum(done * bits) & (bits - 1))  # the next in the queue
         fresh = done & (tickets < len(starts))
         field = choose(fresh, _enter(field.local, starts[jnp.minimum(tickets, len(starts) - 1)].T, tickets), field)
         finish = Finish(position, local, finish.starts + jnp.sum(fresh), agreeing)

@@ -142,7 +142,9 @@ def assemble(source: Source, alphabet: Alphabet, shape: Shape) -> Programs:
         slots[i],
     )
     length[i] = 2
-    return Programs(instructions, numbers, length, owner, _scales(instructions, owner, alphabet, first_slot))
+    return Programs(
+        instructions, numbers, length, owner, _scales(instructions[:, : length.max()], owner, alphabet, first_slot)
+    )
 
 
 def _scales(instructions: np.ndarray, owner: np.ndarray, alphabet: Alphabet, first_slot: int) -> np.ndarray:

@@ -33,14 +33,16 @@ class SharedKernels(Kernels):
         self._foreign = foreign
         self._imprint: Imprint | None = None
 
-    def _compile(self, key: Hashable, function: Callable[..., Any], example: Any) -> Callable[..., Any]:
+    def _compile(
+        self, key: Hashable, function: Callable[..., Any], example: Any, may_reorder: bool
+    ) -> Callable[..., Any]:
         with TRACING:
             known, foreign = self._imprint, self._imprint or self._foreign()
             self._imprint = foreign
         if foreign.calls_out:
-            return super()._compile(key, function, example)
+            return super()._compile(key, function, example, may_reorder)
         with suppress(OSError):
-            return bound(_compiled(_read(_name(key, foreign, example))), list(foreign.arrays.values()))
+            return bound(_compiled(_read(_name(key, foreign, example)), may_reorder), list(foreign.arrays.values()))
         if known:  # a plug-in's closure may have changed since
             with TRACING:
                 foreign = self._foreign()
@@ -57,7 +59,7 @@ class SharedKernels(Kernels):
             code = bytes(jax.export.export(jax.jit(kernel))(shared, *jax.tree.leaves(example)).serialize())
         with suppress(OSError):
             _write(_name(key, foreign, example), code)
-        return bound(_compiled(code), shared)
+        return bound(_compiled(code, may_reorder), shared)
 
 
 def _name(key: Hashable, foreign: Imprint, example: Any) -> str:
@@ -81,10 +83,10 @@ def _read(name: str) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _compiled(code: bytes) -> Callable[..., Any]:
+def _compiled(code: bytes, may_reorder: bool) -> Callable[..., Any]:
     exported = jax.export.deserialize(bytearray(code))
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in exported.in_avals]
     (arrays, *leaves), _ = jax.tree.unflatten(exported.in_tree, shapes)
     if can_weld(exported.mlir_module(), arrays):
-        return compile_welded(exported.call, arrays, leaves)
+        return compile_welded(exported.call, arrays, leaves, may_reorder)
     return compile_flat(exported.call, arrays, leaves)

@@ -18,6 +18,11 @@ from bayes_esr.fitting.compiling import compile_flat, in_lockstep
 
 _NEWEST_TESTED = (0, 12)  # version of JAX; the mark is internal to XLA
 _LARGEST_MATRIX = 64**2  # entries, up to which a plain loop multiplies as quickly as a library does
+_WITHOUT_LIBRARIES: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Older versions reorder sums unasked. This much of fast maths keeps NaN, infinity, division and functions exact.
+_REORDERING = {"xla_cpu_enable_fast_math": True} | {
+    f"xla_cpu_fast_math_honor_{what}": True for what in ("nans", "infs", "division", "functions")
+}
 _NEEDS_RUNTIME = re.compile(
     r"stablehlo\.\w*(custom_call|composite|scatter|sort|fft|convolution|cholesky|triangular_solve|rng|feed)"
 )
@@ -30,7 +35,7 @@ def can_weld(text: str, arrays: Sequence[Any]) -> bool:
     return "dot_general" not in text or all(array.ndim < 2 or array.size <= _LARGEST_MATRIX for array in arrays)
 
 
-def compile_welded(function: Callable[..., Any], arrays: Any, example: Any) -> Callable[..., Any]:
+def compile_welded(function: Callable[..., Any], arrays: Any, example: Any, may_reorder: bool) -> Callable[..., Any]:
     """As `compile_flat`."""
 
     def touching(*args: Any) -> Any:
@@ -48,5 +53,6 @@ def compile_welded(function: Callable[..., Any], arrays: Any, example: Any) -> C
         results = jax.jit(call)([leaf for leaf in leaves if leaf.size])
         return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
 
-    compiled = compile_flat(welded, arrays, example, xla_cpu_experimental_ynn_fusion_type="")
+    options = _WITHOUT_LIBRARIES | (_REORDERING if may_reorder and jax.__version_info__ >= (0, 11) else {})
+    compiled = compile_flat(welded, arrays, example, **options)
     return lambda *args: compiled(*args)[0]

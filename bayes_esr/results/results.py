@@ -14,6 +14,7 @@ from bayes_esr.expressions import Domain, Operator, parse
 from bayes_esr.library import Library, load_library
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.limits import check_whole_numbers
+from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.results.goodness import Goodness, goodness_of_fit
 from bayes_esr.results.model import FIELDS, Model, require_scorer
@@ -46,6 +47,7 @@ class Settings:
     constants: dict[str, float] = field(default_factory=dict)
 
 
+@seldom_collecting()
 def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Progress) -> "Results":
     """Refine the leaders of a screening, snap their constants, and put every function in order."""
     refiner = Refiner(screening, scorer)
@@ -146,6 +148,7 @@ class Results:
         """How many rows have each status, commonest first."""
         return dict(Counter(self.ranking.column("status").tolist()).most_common())
 
+    @seldom_collecting()
     def to_dataframe(self, top: int | None = None) -> "pd.DataFrame":
         """The leading rows, or all of them. The columns are `Model`'s fields."""
         import pandas as pd
