@@ -11,6 +11,7 @@ Kernels are compiled before the clock starts; the exhaustive search that seeds t
 import argparse
 import math
 import os
+import re
 import time
 from pathlib import Path
 
@@ -37,8 +38,6 @@ TUNING = {
     "damped": ("1.7*exp(-0.45*x)*sin(2.9*x + 0.6) + 0.3", (0, 6)),
     "broken": ("3.2*x**1.4/(1 + (x/1.8)**3.3) + 0.25", (0.1, 6)),
     "mixed": ("1.3*x0*x0/(x1 + 0.6) + 2.2*exp(-0.8*x0*x1)", (0.2, 3)),
-}
-HELD_OUT = {
     "planck": ("4.3*x**3/(exp(1.6*x) - 1) + 0.12*x", (0.1, 7)),
     "line": ("2.4*exp(-1.9*(x - 2.6)**2) + 0.35*x + 1.2", (0, 5)),
     "morse": ("3.1*(1 - exp(-1.2*(x - 1.4)))**2 - 0.6/x", (0.8, 6)),
@@ -48,6 +47,18 @@ HELD_OUT = {
     "gas": ("2.6*x0/(x1 + 0.15) - 1.8/(x1 + 0.5)**2 + 0.4*x0*x0", (0.2, 3)),
     "wave": ("1.9*sin(1.7*x0 - 2.4*x1)/(x0 + 0.8) + 0.5*x1", (0.2, 3)),
 }
+HELD_OUT = {
+    "fermi": ("3.4/(exp(2.7*(x - 2.2)) + 1) + 0.21*x*x", (0, 5)),
+    "chirp": ("1.6*sin(0.9*x*x + 0.4)/(x + 1.5)", (0, 4)),
+    "yukawa": ("2.9*exp(-1.3*x)/x - 1.7/(x*x + 0.8) + 0.3", (0.3, 5)),
+    "doublet": ("1.8/((x - 1.5)**2 + 0.2) + 2.6/((x - 3.4)**2 + 0.5)", (0, 5)),
+    "afterglow": ("4.2*(exp(-0.35*x) - exp(-2.4*x)) + 0.15*x", (0, 7)),
+    "disc": ("3.3*x0*x0/(x0*x0 + (x1 + 0.45)**2)**1.5 + 0.2", (0.2, 3)),
+    "diffusion": ("2.2*exp(-0.7*x0*x0/(x1 + 0.3))/(x1 + 0.3)**0.5", (0.2, 3)),
+    "standing": ("1.5*sin(2.1*x0)*exp(-0.6*x1) + 0.35*x0*x1", (0.2, 3)),
+    "lens": ("2.4*x0*x1/(x0 + 1.7*x1 + 0.4) - 0.9/(x2 + 0.3)", (0.2, 3)),
+    "arrhenius": ("5.1*x0**1.3*exp(-1.4*x1/(x2 + 0.6)) + 0.7*x2", (0.2, 3)),
+}
 
 
 def problem(name):
@@ -56,7 +67,7 @@ def problem(name):
         table = np.loadtxt(Path(os.environ["BAYES_ESR_DATA"]) / "other" / f"{name}.csv", delimiter=",", skiprows=1)
         return table[:, :-1], table[:, -1], None
     formula, limits = (TUNING | HELD_OUT)[name]
-    names, random = ("x0", "x1") if "x0" in formula else ("x",), np.random.default_rng(list(name.encode()))
+    names, random = sorted({*re.findall(r"\bx\d?\b", formula)}), np.random.default_rng(list(name.encode()))
     x, tree = random.uniform(*limits, (ROWS, len(names))), parse(formula, names)
     y = evaluate(tree, dict(zip(names, x.T)))
     return x, y + NOISE * y.std() * random.standard_normal(ROWS), tree

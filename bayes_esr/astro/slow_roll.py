@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_esr.astro.trajectories import COARSE, FINE, MEDIUM, Pivot, best_pivot
+from bayes_esr.astro.trajectories import COARSE, FINE, Pivot, best_pivot
 from bayes_esr.fitting.lineup import Lineup, run_compiled
 from bayes_esr.likelihoods import Function, Likelihood, Residuals
 from bayes_esr.likelihoods.arrays import as_floats
@@ -26,6 +26,7 @@ STAROBINSKY = "a0*(1 - exp(-sqrt(2/3)*x))**2"
 QUADRATIC = "a0*x**2"
 QUARTIC = "a0*x**4"
 
+_BOOKKEEPING = 8  # a coarse march costs this many times its few values of f
 _UNIT = 1e-9  # of the potential
 
 
@@ -84,7 +85,8 @@ class SlowRoll(Likelihood):
         fields = np.geomspace(0.1, 20, 32)  # typical values, at which potentials are compared with each other
         super().__init__(np.concatenate([-fields[::-1], fields]))
         self.e_folds, self.means, self.errors, self.max_field = e_folds, means, errors, max_field
-        self.n_data, self.is_rough, self.work = len(means), is_rough, (COARSE if is_rough else FINE).points
+        self.n_data, self.is_rough = len(means), is_rough
+        self.work = _BOOKKEEPING * COARSE.points if is_rough else FINE.points
 
     def observables(self, f: Function) -> Observables:
         """Of the best trajectory, in JAX. For use in `derived`, or in a likelihood of your own."""
@@ -92,7 +94,7 @@ class SlowRoll(Likelihood):
         def cost(pivot: Pivot) -> Array:
             return jnp.sum(self._whitened(Observables.at(pivot)) ** 2, axis=-1)
 
-        resolution = FINE if not self.is_rough else COARSE if f.has_parameters else MEDIUM
+        resolution = COARSE if self.is_rough and f.has_parameters else FINE
         return Observables.at(best_pivot(f, self.e_folds, self.max_field, cost, resolution))
 
     def _whitened(self, predicted: Observables) -> Array:

@@ -52,7 +52,6 @@ class Resolution(NamedTuple):
 
 
 FINE = Resolution(512, 1e-3, ends=16, bisections=12, steps=56, stride=0.25, finalists=3, nodes=3, is_exact=True)
-MEDIUM = Resolution(128, 0.1, ends=8, bisections=4, steps=14, stride=0.65, finalists=2, nodes=2, is_exact=False)
 COARSE = Resolution(32, 0.4, ends=3, bisections=3, steps=9, stride=0.9, finalists=1, nodes=1, is_exact=False)
 
 
@@ -224,13 +223,13 @@ def _climb(
     def advance(state: tuple[Array, _March, Array]) -> tuple[Array, _March, Array]:
         count, march, path = state
         march = step(march)
-        return count + 1, march, lax.dynamic_update_index_in_dim(path, march.point.field, count + 1, 0)
+        return count + 1, march, jnp.where(jnp.arange(len(path))[:, None] > count, march.point.field, path)
 
     path = jnp.broadcast_to(start.point.field, (resolution.steps + 1, resolution.ends))
-    count, march, path = lax.while_loop(
+    _, march, path = lax.while_loop(
         lambda state: (state[0] < resolution.steps) & state[1].running.any(), advance, (jnp.array(0), start, path)
     )
-    return march, jnp.where(jnp.arange(len(path))[:, None] > count, march.point.field, path)
+    return march, path
 
 
 def _extrapolate(point: _Point, bend: Array, second: Any, third: Any, e_folds: Array) -> Pivot:

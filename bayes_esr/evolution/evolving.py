@@ -22,17 +22,20 @@ from bayes_esr.expressions import complexity
 from bayes_esr.expressions.operators import INTEGER_POWER
 from bayes_esr.fitting import Rough
 from bayes_esr.fitting.programs import Shape
+from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.results import Results
 from bayes_esr.scoring import Candidate
 from bayes_esr.scoring.optimum import POLISH_STEPS
 
 _BROOD, _FEWEST_BROOD, _BROOD_WORK = 128, 32, 3e5  # children in a generation; the last times the work of one evaluation
+_WHOLE_WORK = 2048  # of one evaluation, up to which children may be fitted on all the data
 _FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = 8, 40, 1500
 _FURTHER = 0.2  # the share of a brood that gets the further steps
 _PLACES, _KEPT = 4, 8  # of each size: in the population, and in the record of the whole run
 _SPARE_NODES = 4  # by which a parent may exceed the limit, on the way to a shorter child
-_PATIENCE = 6  # generations without a gain of one nat, after which the population starts afresh
+_PATIENCE = 6  # generations without a real gain, after which the population starts afresh
+_GAIN_PER_ROW, _CATCHING_UP = 0.02, 0.1  # a real gain: in nats, and as a share of the distance to the record
 _SEEDS = 40  # of each size
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_WORK = 40, 10, 2e5
 _SNAPPED_SEEDS = 3  # later, only each new leader is snapped
@@ -83,11 +86,15 @@ class Evolution:
         self.snap, self.simplify, self.random = snap, simplify, Random(seed)
         self.limit = max_complexity + _SPARE_NODES
         self.most_parameters = min(2 * max(2, round(max_complexity / 6.5)), limits.MAX_FORMULA_PARAMETERS)
-        self.descent = Descent(self.scorer.fitter.rough, Shape(self.most_parameters, self.limit, 4 + self.limit // 12))
+        fitter = self.scorer.fitter
+        # In several variables, a stand-in for so few rows is too coarse to tell a good function from a perfect one.
+        self._on_whole = len(fitter.domain.names) > 1 and fitter.whole.work <= _WHOLE_WORK
+        self.engine = fitter.whole if self._on_whole else fitter.rough
+        self.descent = Descent(self.engine, Shape(self.most_parameters, self.limit, 4 + self.limit // 12))
         if results.settings.max_parameters is not None:
             self.most_parameters = min(self.most_parameters, results.settings.max_parameters)
         self._allowed = {op.name for op in (*results.settings.operators, INTEGER_POWER)}
-        self._brood = int(np.clip(_BROOD_WORK / self.scorer.fitter.rough.work, _FEWEST_BROOD, _BROOD))
+        self._brood = int(np.clip(_BROOD_WORK / self.engine.work, _FEWEST_BROOD, _BROOD))
         self._seen: dict[int, Individual | None] = {}  # by key; None for one that was never good enough to keep
         self._anatomies: dict[Individual, Anatomy] = {}
         self._exact: dict[Individual, Candidate] = {}
@@ -96,6 +103,7 @@ class Evolution:
         self.fitted = self.generation = self.epoch = 0
         self._mark = (math.inf, 0)  # the population's best score at its last real gain, and the generation then
 
+    @seldom_collecting()
     def run(
         self, time_limit: float, generations: int | None, bar: Progress, clock: Callable[[], float] = time.monotonic
     ) -> Results:
@@ -119,9 +127,9 @@ class Evolution:
         positions = [i for size in np.unique(sizes) for i in np.flatnonzero((sizes == size) & defined)[:_SEEDS]]
         rows = [ranking.candidate(position) for position in sorted(positions)]
         genes = {gene.key: gene for row in rows[::-1] if self._is_viable(gene := from_tree(row.tree, row.theta))}
-        self._nuisance = fitter.heat().nuisance
+        self._nuisance = fitter.heat(whole=self._on_whole).nuisance
         self._seeds = self._fit([(gene, self._nuisance) for gene in genes.values()], is_seed=True)
-        self.guide = Guide(fitter, self.results.settings.operators, self.random)
+        self.guide = Guide(self.engine.likelihood, fitter.sample, self.results.settings.operators, self.random)
         self.variation = Variation(self.guide, self.results.settings.operators, self.random)
         self._review(self._seeds)
 
@@ -159,7 +167,8 @@ class Evolution:
         self._review(self._fit(list(brood.values())))
         self.generation += 1
         best = min(each.score for each in self.population.front())
-        if best < self._mark[0] - 1:
+        behind = best - min((each.score for each in self.record.front()), default=best)
+        if best < self._mark[0] - max(1, _GAIN_PER_ROW * self.engine.likelihood.n_data, _CATCHING_UP * behind):
             self._mark = (best, self.generation)
         elif self.generation - self._mark[1] >= _PATIENCE:
             self._restart()
@@ -235,7 +244,8 @@ class Evolution:
             prior = self.scorer.function_prior
             options = [[each.gene, *filter(self._is_viable, respellings(each.gene))] for each in new]
             genes = [min(spellings, key=lambda gene: round(prior.tree_cost(to_tree(gene)), 9)) for spellings in options]
-            nuisance = self.scorer.fitter.whole_nuisance(np.array([each.nuisance for each in new]))
+            nuisance = np.array([each.nuisance for each in new])
+            nuisance = nuisance if self._on_whole else self.scorer.fitter.whole_nuisance(nuisance)
             starts = [np.array(values(gene)) for gene in genes]
             optima = self.scorer.polish(list(map(to_tree, genes)), starts, nuisance, steps)
             self._exact.update(zip(new, self.scorer.score(optima, "evolved")))

@@ -14,9 +14,9 @@ import numpy as np
 from bayes_esr.evolution.genes import Gene, Path, grafted, join, parameter, sites, values, with_values
 from bayes_esr.expressions import OPERATORS, Operator, Variable
 from bayes_esr.expressions.operators import ADD, DIVIDE, INTEGER_POWER, MULTIPLY, POWER
-from bayes_esr.fitting import Fitter
+from bayes_esr.likelihoods import Likelihood
 
-_MOST_POINTS = 400
+_MOST_POINTS = 160
 _BLOCK, _SMALLEST = 160, 32  # subtrees compared at once: a random run of the pool, and always its shortest
 _NODE, _PARAMETER = 2.0, 3.0  # roughly what each costs, in nats
 _EXP = OPERATORS["exp"]
@@ -54,17 +54,18 @@ class Pool:
 class Guide:
     """Aims at the likelihood's sketch of the function or, where it has none, at the best curve so far."""
 
-    def __init__(self, fitter: Fitter, operators: tuple[Operator, ...], random: Random) -> None:
-        likelihood = fitter.rough.likelihood
+    def __init__(
+        self, likelihood: Likelihood, sample: np.ndarray, operators: tuple[Operator, ...], random: Random
+    ) -> None:
         sketch = likelihood.sketch()
         self.sees_data, self.random, self.operators = sketch is not None, random, operators
         self.n_data = likelihood.n_data
-        points, target = sketch or (fitter.sample, np.ones(len(fitter.sample)))
+        points, target = sketch or (sample, np.ones(len(sample)))
         errors = [panel.errors for panel in likelihood.panels()] if sketch else []
         known = len(errors) == 1 and errors[0] is not None and len(errors[0]) == len(target) and errors[0].all()
         weights = 1 / np.asarray(errors[0]) if known else np.ones(len(target))
         kept = np.linspace(0, len(target) - 1, min(len(target), _MOST_POINTS)).round().astype(int)
-        self.columns = {name: np.array(column) for name, column in zip(fitter.domain.names, points[kept].T)}
+        self.columns = {name: np.array(column) for name, column in zip(likelihood.variables, points[kept].T)}
         self.target, self.weights = np.asarray(target)[kept], weights[kept]
 
     def follow(self, best: Gene) -> None:

@@ -66,14 +66,17 @@ class Interpreter:
                 *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots),
             )
             value, *terms = self._terms(())(program, leaves)
-            factors = steps + [a * b / 2 for a in steps for b in steps] * self.curved
-            change = sum((term * factor for term, factor in zip(terms, factors)), jnp.zeros_like(value))
+            change = sum((term * factor for term, factor in zip(terms, steps)), jnp.zeros_like(value))
+            if self.curved and slots:
+                change += jnp.sum(terms[-1] * jnp.outer(*[jnp.stack(steps)] * 2).ravel(), axis=-1) / 2
             return value + (_vanishing(change) if at_rest else change)
 
         return Function(apply, self.alphabet.variables, has_parameters=bool(slots))
 
     def _terms(self, varied: tuple[int, ...]) -> Callable[..., tuple[Array, ...]]:
         """The polynomial's coefficients, differentiated once by each variable of `varied`.
+
+        They are the value, the slope by each slot and, if `curved`, all second derivatives along one more axis.
 
         The rule for derivatives by the variables is spelled out since a loop of unknown length has no
         reverse mode, and likelihoods may use jax.grad.
@@ -101,7 +104,8 @@ class Interpreter:
             total = [jnp.zeros_like(value) for value in values]
             for index, tangent in enumerate(tangents[1][: len(self.alphabet.variables)]):
                 if not isinstance(tangent, SymbolicZero):
-                    total = [a + b * tangent for a, b in zip(total, self._terms((*varied, index))(*primals))]
+                    slopes = self._terms((*varied, index))(*primals)
+                    total = [a + (b.T * tangent.T).T for a, b in zip(total, slopes)]
             return values, tuple(total)
 
         terms.defjvp(rule, symbolic_zeros=True)
@@ -122,12 +126,12 @@ class Interpreter:
         if self.curved and len(leaves) > variables:
             each = jax.vmap(lambda slot: jax.jvp(run, (stacked,), (along(slot),)), out_axes=(None, 0))
             (value, slopes), (_, second) = each(jnp.arange(variables, len(leaves)))
-            terms = [*slopes, *second.reshape(-1, stacked.shape[1])]
+            terms = [*slopes.reshape(-1, *shape), second.reshape(-1, stacked.shape[1]).T.reshape(*shape, -1)]
         else:
             value, slopes = run(stacked)
-            terms = list(slopes)
+            terms = list(slopes.reshape(len(slopes), *shape))
         # A slope that is not finite where the value is, as that of sqrt(a*x) at x = 0, is 0 times infinity.
-        return value.reshape(shape), *(jnp.where(jnp.isfinite(term), term, 0).reshape(shape) for term in terms)
+        return value.reshape(shape), *(jnp.where(jnp.isfinite(term), term, 0) for term in terms)
 
     def _run(self, program: Programs, leaves: Array) -> tuple[Array, Array]:
         """The value, shape (points,), and its derivative by each slot, shape (slots, points)."""

@@ -122,10 +122,11 @@ def _second_order(cost: Callable[[Array], Array], origin: Array) -> Local:
 
 
 def _products(columns: list[Array]) -> Array:
-    """The dot product of every pair. For a few short columns, one fused sum is much quicker than BLAS."""
+    """The dot product of every pair. For a few columns, one pass that takes all the sums is quickest."""
     size = len(columns)
     if size > _MOST_FUSED:
-        return jnp.stack(columns) @ jnp.stack(columns).T
+        table = lax.optimization_barrier(jnp.stack(columns))  # or each column is worked out for every pair
+        return jnp.sum(table[:, None] * table, axis=-1)
     pairs = [(i, j) for i in range(size) for j in range(i + 1)]
     sums = lax.reduce(
         [columns[i] * columns[j] for i, j in pairs],

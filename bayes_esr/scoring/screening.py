@@ -22,11 +22,12 @@ from bayes_esr.scoring.priors import NodeCount
 _WIDTHS = ((2, 0, 600_000), (0.2, 1000, 200_000), (0.05, 400, 40_000), (0.01, 200, 5000))
 _WATCHED = 150  # leading classes, among which a better optimum is a discovery
 _BUDGET = 4  # for heats that follow up discoveries, in fits per class with parameters
+_BUDGET_WORK = 1e8  # and at most, in fits times the work of one evaluation
 _MOST_HEATS = 20
 _LAST_HEATS = 16
 _BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
-_CHUNK_WORK = 2**19  # and their number times the work of one evaluation
+_CHUNK_WORK = 2**21  # and their number times the work of one evaluation
 _LONG = 8000  # classes, from which a screening repays compiling more kernels
 
 
@@ -110,7 +111,8 @@ def screen(
         return np.argsort(fits.cost + function_costs + DescriptionLength().estimate(fits, counts), kind="stable")
 
     race(np.arange(len(heads)), "Fitting every function", length=1)
-    level, budget, order = 1, _BUDGET * max(fitted, widths[1]), ranking()
+    level, order = 1, ranking()
+    budget = min(_BUDGET * max(fitted, widths[1]), _BUDGET_WORK / fitter.rough.work)
     for heats in itertools.count(1):
         before, ranks = fits.cost.copy(), np.argsort(order)
         chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(_BY_FIT_ALONE * widths[level])))
