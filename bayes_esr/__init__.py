@@ -13,7 +13,7 @@ _HOMES = {
     "scoring.katz": ("Katz",),
     "constants": ("identify",),
     "results": ("Model", "Results"),
-    "results.storage": ("load",),
+    "results.loading": ("load",),
     "evolution": ("evolve",),
     "estimator": ("SymbolicRegressor",),
 }

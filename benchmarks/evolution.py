@@ -10,25 +10,15 @@ Kernels are compiled before the clock starts; the exhaustive search that seeds t
 
 import argparse
 import math
-import os
-import re
-import time
-from pathlib import Path
 
+import common
 import numpy as np
-from scipy.optimize import least_squares
+import peers
 
 import bayes_esr as esr
-from bayes_esr.evolution.algebra import respellings, simplify
-from bayes_esr.evolution.evolving import Evolution
-from bayes_esr.evolution.genes import from_tree, to_tree, values
-from bayes_esr.expressions import Number, Parameter, complexity, evaluate, parameter_names, parse, to_text
-from bayes_esr.expressions.tree import map_leaves
-from bayes_esr.progress import Progress
-from bayes_esr.scoring import NodeCount
-from bayes_esr.scoring.criteria import description_cost
+from bayes_esr.expressions import complexity, to_text
 
-OPERATORS, OPERON_SYMBOLS = "core exp sin", "add,sub,mul,div,pow,exp,sin,constant,variable"
+UNARY = ("exp", "sin")  # beside `core`
 SEEDED, MAX_COMPLEXITY, TIE = 5, 25, 1.0  # nodes, nodes and nats
 ROWS, NOISE = 362, 0.01  # of the mock data; the noise is a share of the formula's spread
 
@@ -62,110 +52,26 @@ HELD_OUT = {
 
 
 def problem(name):
-    """The points, the values, and the true formula's tree if there is one."""
+    """The likelihood, and the true formula's tree if there is one."""
     if name.startswith("nikuradse"):
-        table = np.loadtxt(Path(os.environ["BAYES_ESR_DATA"]) / "other" / f"{name}.csv", delimiter=",", skiprows=1)
-        return table[:, :-1], table[:, -1], None
-    formula, limits = (TUNING | HELD_OUT)[name]
-    names, random = sorted({*re.findall(r"\bx\d?\b", formula)}), np.random.default_rng(list(name.encode()))
-    x, tree = random.uniform(*limits, (ROWS, len(names))), parse(formula, names)
-    y = evaluate(tree, dict(zip(names, x.T)))
-    return x, y + NOISE * y.std() * random.standard_normal(ROWS), tree
-
-
-def freed(tree):
-    """The tree with its numbers as parameters, except for squares, in the simplest spellings that we can find."""
-    theta = []
-
-    def free(leaf):
-        if not isinstance(leaf, Number) or leaf.value == 2:
-            return leaf
-        theta.append(float(leaf.value))
-        return Parameter(f"a{len(theta) - 1}")
-
-    with np.errstate(all="ignore"):
-        gene = simplify(from_tree(map_leaves(tree, free), np.array(theta)))
-    return {each.key: each for each in respellings(gene)}.values()
-
-
-def long_score(gene, likelihood):
-    """The description length with J^T J as the Hessian. Exact ones of over 8 parameters take minutes to compile."""
-    tree, columns = to_tree(gene), dict(zip(likelihood.variables, likelihood.x.T))
-    names = parameter_names(tree)
-
-    def residuals(theta):
-        return np.nan_to_num(evaluate(tree, columns | dict(zip(names, theta))) - likelihood.y, nan=1e9).clip(-1e9, 1e9)
-
-    fit = least_squares(residuals, values(gene), method="lm", x_scale="jac", max_nfev=100 * len(names))
-    variance = np.mean(fit.fun**2)
-    information = fit.jac.T @ fit.jac * np.outer(fit.x, fit.x) / variance
-    costs = NodeCount().tree_cost(tree) + len(names) * math.log(2) + description_cost(information)
-    return len(fit.fun) / 2 * math.log(2 * math.pi * math.e * variance) + costs
-
-
-def best_scores(trees, scorer):
-    """Each tree's score after refitting, with the tree, best first."""
-    genes = [min(freed(tree), key=lambda gene: NodeCount().tree_cost(to_tree(gene))) for tree in trees]
-    short = [gene for gene in genes if gene.parameters <= 8]
-    fitted = scorer.fit([to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short], heats=0)
-    scores = [(row.score, row.tree) for row in scorer.score(fitted)]
-    scores += [(long_score(gene, scorer.likelihood), to_tree(gene)) for gene in genes if gene.parameters > 8]
-    return sorted(scores, key=lambda pair: pair[0])
-
-
-def run_ours(likelihood, seconds, seed):
-    began = time.process_time()
-    results = esr.search(likelihood, OPERATORS, SEEDED, seed=seed, progress=False)
-    evolution = Evolution(results, MAX_COMPLEXITY, seed, snap=True, simplify=True)
-    left = seconds - (time.process_time() - began)
-    results = evolution.run(max(left, 0.1), None, Progress(), time.process_time)
-    return results, evolution, time.process_time() - began
-
-
-def run_operon(x, y, names, seconds, seed):
-    """The trees of its Pareto front. Its own limit is on wall time, so it is resumed until the CPU time is up."""
-    from pyoperon.sklearn import SymbolicRegressor
-
-    model = SymbolicRegressor(
-        allowed_symbols=OPERON_SYMBOLS,
-        objectives=["r2", "length"],
-        optimizer_iterations=10,
-        max_length=MAX_COMPLEXITY,
-        generations=10,
-        max_evaluations=10**9,
-        warm_start=True,
-    )
-    began, rounds = time.process_time(), 0
-    while time.process_time() - began < seconds:
-        rounds += 1
-        model.set_params(random_state=1000 * seed + rounds).fit(np.asfortranarray(x), y)
-    spent = time.process_time() - began
-    texts = {model.get_model_string(each["tree"], 20, list(names)) for each in model.pareto_front_}
-    return [parse(text, names) for text in sorted(texts) if "nan" not in text and "inf" not in text], spent
-
-
-def warm_up(likelihood):
-    """Compile every kernel that a run on this likelihood will need."""
-    results = esr.search(likelihood, OPERATORS, SEEDED, progress=False)
-    esr.evolve(results, generations=1, snap=False, progress=False)
-    tree = parse(" + ".join(f"a{i}" for i in range(8)), likelihood.variables)
-    results.scorer.fit([tree], [np.ones(8)], heats=0, steps=1)
+        return common.from_csv(name), None
+    x, y, tree = peers.mock(*(TUNING | HELD_OUT)[name], ROWS, NOISE, seed=name)
+    return esr.Gaussian(x, y), tree
 
 
 def compare(names, seconds, seed, against_operon):
     outcomes = []
     for name in names:
-        x, y, truth = problem(name)
-        likelihood = esr.Gaussian(x[:, 0] if x.shape[1] == 1 else x, y)
-        warm_up(likelihood)
-        results, evolution, spent = run_ours(likelihood, seconds, seed)
+        likelihood, truth = problem(name)
+        peers.warm_up(likelihood, UNARY, SEEDED, MAX_COMPLEXITY)
+        results, spent = peers.run_ours(likelihood, UNARY, SEEDED, MAX_COMPLEXITY, seconds, seed)
         best, scorer = results.best, results.scorer
-        true = "" if truth is None else f", true formula {best_scores([truth], scorer)[0][0]:.1f} ({complexity(truth)})"
-        print(f"{name}: ours {best.score:.1f} ({best.complexity} nodes, {spent:.1f} s, {evolution.fitted} fits){true}")
+        true = "" if truth is None else f"; true {peers.best_scores([truth], scorer)[0][0]:.1f} ({complexity(truth)})"
+        print(f"{name}: ours {best.score:.1f} ({best.complexity} nodes, {spent:.1f} s){true}")
         print(f"    {best.formula}", flush=True)
         if against_operon:
-            trees, spent = run_operon(x, y, likelihood.variables, seconds, seed)
-            theirs, tree = best_scores(trees, scorer)[0]
+            trees, spent = peers.run_operon(likelihood, UNARY, MAX_COMPLEXITY, seconds, seed)
+            theirs, tree, _ = peers.best_scores(trees, scorer)[0]
             outcomes.append(best.score < theirs + TIE)
             print(f"    Operon {theirs:.1f} ({complexity(tree)} nodes, {spent:.1f} s)")
             print(f"    {to_text(tree, results.domain)}", flush=True)

@@ -2,6 +2,7 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -146,3 +147,21 @@ def test_the_noise_at_its_floor_is_integrated_too():
     at_floor = conjugate_log_z(np.vander(x, 2, increasing=True), 1 + 2 * x, spec.low, default_widths(model))
     exact = at_floor - math.log(3 * math.log(spec.high / spec.low))
     assert model.function_cost - model.score == pytest.approx(exact, abs=0.02)
+
+
+@pytest.mark.parametrize("base", [1e-3, 1e-160, 1e-240, 1e240])
+def test_a_parameter_near_the_limits_of_floating_point_costs_what_it_should(base):
+    x = np.linspace(1, 2, 12)
+    y = np.exp(-x)
+    rate = -1 / np.log(base)
+    # y = base**(rate*(x + 0)): the slopes by the logarithm of the base and by the offset are known.
+    model = esr.fit(f"a**({rate:.17g}*(x + b))", esr.Gaussian(x, y * np.exp(-0.5), 1e-6), start=[base, 0.5])
+    slopes = y * np.exp(-0.5) * np.array([rate * (x + 0.5), 0.5 * np.ones(12)]) / 1e-6
+    assert model.parameter_cost == pytest.approx(np.log(2 * np.sqrt((slopes**2).sum(axis=1) / 12)).sum(), abs=1e-6)
+
+
+def test_a_root_of_zero_in_the_likelihood_neither_stops_the_fit_nor_makes_it_free():
+    x = np.arange(5.0)
+    model = esr.fit("a*x", esr.Gaussian(x, np.sqrt(4 * x), 0.1, predict=lambda f: jnp.sqrt(f(x))), start=[1])
+    assert model.parameters["a"] == pytest.approx(4)
+    assert model.errors["a"] == pytest.approx(0.4 / np.sqrt(x.sum()))

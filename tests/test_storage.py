@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 import bayes_esr as esr
 from bayes_esr.expressions import Call, Constant, Number, Parameter, Variable, parameter_names
 from bayes_esr.expressions.operators import BUILT_IN
-from bayes_esr.results import encoding, storage
+from bayes_esr.results import encoding, saving
 from bayes_esr.results.renumbering import renumbered
 from bayes_esr.results.tables import json_table
 from bayes_esr.scoring.priors import NodeCount
@@ -99,7 +99,7 @@ def test_a_failed_save_leaves_the_old_file_whole(quad_results, tmp_path, monkeyp
     def full(*args, **options):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(storage.np, "save", full)
+    monkeypatch.setattr(saving.np, "save", full)
     with pytest.raises(OSError, match="No space"):
         quad_results.save(path)
     assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]
@@ -126,7 +126,7 @@ def test_a_damaged_file_is_refused_or_unharmed(quad_results, saved, place, flip)
 def test_newer_foreign_and_pickled_files_are_refused(saved, tmp_path):
     path = tmp_path / "a.esr"
     with pytest.raises(ValueError, match="newer release"):
-        esr.load(rewrite(saved, path, lambda header, _: header.update(version=storage.VERSION + 1)))
+        esr.load(rewrite(saved, path, lambda header, _: header.update(version=saving.VERSION + 1)))
     with pytest.raises(ValueError, match="damaged"):
         esr.load(rewrite(saved, path, lambda _, arrays: arrays.update(score=arrays["score"].astype(object))))
     path.write_text("x,y\n1,2\n")

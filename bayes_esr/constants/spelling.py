@@ -80,7 +80,9 @@ def _shorter(call: Call, domain: Domain) -> Tree | None:
         is_unit_fraction = op is DIVIDE and isinstance(v, Number) and abs(v.value.numerator) == 1
         if is_unit_fraction or complexity(reciprocal(v)) < complexity(v):
             return Call(MULTIPLY, (reciprocal(v), u)) if op is DIVIDE else Call(DIVIDE, (u, reciprocal(v)))
-    elif op is POWER and isinstance(v, Number) and v.value.denominator == 1 and not can_be_negative(u, domain):
-        # Only here is |u|**n the ordinary power, which is how its text reads back.
+    elif op is POWER and isinstance(v, Number) and v.value.denominator == 1:
+        if v.value % 2 and can_be_negative(u, domain):
+            return None
+        # Here |u|**n is the ordinary power, which is how its text reads back.
         return u if v == ONE else Call(INTEGER_POWER, (u, v))
     return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
@@ -44,21 +43,13 @@ class Descent:
 
     def run(self, source: Source, theta: np.ndarray, nuisance: np.ndarray, steps: int) -> Rough:
         """At most `steps` evaluations of each program, from these parameters and coordinates of the nuisances."""
-        engine, width = self.engine, self.shape.slots
+        engine = self.engine
         everything = (assemble(source, engine.alphabet, self.shape), np.concatenate([theta, nuisance], axis=1)[:, None])
 
-        def call(index: np.ndarray) -> Any:
+        def call(index: np.ndarray) -> Rough:
             batch = jax.tree.map(lambda part: part[np.resize(index, _BATCH)], everything)
-            finish = engine.race_from(self.shape, 1, np.int32(len(index)), np.int32(steps), *batch)
-            return [np.asarray(part)[: len(index)] for part in (finish.position, *finish.local[::2])]
+            return engine.race_from(self.shape, 1, np.int32(len(index)), np.int32(steps), *batch)
 
         parts = np.array_split(np.arange(len(theta)), min(len(theta), max(engine.threads, -(-len(theta) // _BATCH))))
         with ThreadPoolExecutor(engine.threads) as pool:
-            position, cost, curvature = map(np.concatenate, zip(*pool.map(call, parts)))
-        return Rough(
-            position[:, :width],
-            position[:, width:],
-            np.where(np.isfinite(cost), cost, np.inf),
-            np.nan_to_num(curvature[:, :width, :width]).clip(-1e37, 1e37),
-            np.zeros(len(cost), bool),
-        )
+            return Rough(*map(np.concatenate, zip(*pool.map(call, parts))))

@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from bayes_esr.expressions.operators import DIVIDE, INTEGER_POWER, NEGATE, OPERATORS, POWER
 from bayes_esr.expressions.tree import Call, Domain, Number, Tree, can_be_negative
@@ -21,7 +22,7 @@ def _text(tree: Tree, domain: Domain) -> tuple[str, int]:
         text = _number(tree.value)
         return text, _SIGN if text.startswith("-") else _ATOM
     if not isinstance(tree, Call):
-        return tree.name if re.fullmatch(r"[^\W\d]\w*", tree.name) else f"`{tree.name.replace('`', '``')}`", _ATOM
+        return _name(tree.name), _ATOM
 
     op, args = tree.operator, [_text(arg, domain) for arg in tree.args]
     first = tree.args[0]
@@ -39,6 +40,11 @@ def _text(tree: Tree, domain: Domain) -> tuple[str, int]:
         right = _bracket(args[1], _ATOM if args[1][0].startswith("-") else level + 1)
         return _bracket(args[0], level) + sign + right, level
     return f"{op.name}({', '.join(text for text, _ in args)})", _ATOM
+
+
+@lru_cache(maxsize=256)
+def _name(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d]\w*", name) else f"`{name.replace('`', '``')}`"
 
 
 def _bracket(part: tuple[str, int], level: int) -> str:

@@ -15,7 +15,6 @@ from bayes_esr.fitting.compiling import Kernels
 from bayes_esr.fitting.interpreter import Interpreter
 from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
-from bayes_esr.fitting.optimiser import Finish
 from bayes_esr.fitting.programs import Programs, Shape, Source
 from bayes_esr.fitting.sharing import SharedKernels
 from bayes_esr.fitting.starts import POOL, draw
@@ -60,6 +59,9 @@ class Rough(NamedTuple):
     def take(self, index: Any) -> "Rough":
         return Rough(*(part[index] for part in self))
 
+    def narrowed(self, width: int) -> "Rough":
+        return self._replace(theta=self.theta[:, :width], curvature=self.curvature[:, :width, :width])
+
     def improve(self, index: np.ndarray, other: "Rough") -> None:
         """Keep those of `other`, the fits of the functions at `index`, that are better."""
         better, width = other.cost < self.cost[index], other.theta.shape[1]
@@ -98,11 +100,19 @@ class Engine:
     def _rehearse(self, has_parameters: bool, u: Array) -> Any:
         return self._rehearse_operators(u), self.objective.rehearse(has_parameters, u[0])
 
-    def race_from(self, shape: Shape, lanes: int, *args: Any) -> Finish:
-        """`race_kernel` on one batch."""
+    def race_from(self, shape: Shape, lanes: int, count: np.int32, *args: Any) -> Rough:
+        """`race_kernel` on one batch, of which the first `count` programs are real."""
         kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
         key = ("race", self._language, self.objective.form, shape, lanes, args[-1].shape)
-        return self._kernels[shape.slots > 0].call(key, kernel, *args, may_reorder=True)
+        finish = self._kernels[shape.slots > 0].call(key, kernel, count, *args, may_reorder=True)
+        position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], finish)
+        return Rough(
+            theta=position[:, : shape.slots],
+            nuisance=position[:, shape.slots :],
+            cost=np.where(np.isfinite(cost), cost, np.inf),
+            curvature=np.nan_to_num(curvature[:, : shape.slots, : shape.slots]).clip(-1e37, 1e37),
+            settled=agreeing >= 0.4 * tried,
+        )
 
     def race(self, source: Source, heat: Heat, incumbents: np.ndarray | None = None) -> Rough:
         """One heat for every function. `incumbents` holds the best parameters so far, or NaN."""
@@ -127,17 +137,8 @@ class Engine:
                 incumbent = _widened(best[batch.filled], roomy.slots, 1)
                 theta = self._starts.call(key, starter, count, draws(roomy.slots, shape.rows), programs, incumbent)
                 starts = np.concatenate([np.asarray(theta)[..., :width], starts], axis=2)
-            finish = self.race_from(shape, lanes, count, np.int32(steps), _narrowed(programs, width), starts)
-            position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], finish)
-            kept = min(width, fits.theta.shape[1])
-            found = Rough(
-                position[:, :kept],
-                position[:, width:],
-                np.where(np.isfinite(cost), cost, np.inf),
-                np.nan_to_num(curvature[:, :kept, :kept]).clip(-1e37, 1e37),
-                agreeing >= 0.4 * tried,
-            )
-            fits.improve(batch.members, found)
+            found = self.race_from(shape, lanes, count, np.int32(steps), _narrowed(programs, width), starts)
+            fits.improve(batch.members, found.narrowed(fits.theta.shape[1]))
 
         run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return fits

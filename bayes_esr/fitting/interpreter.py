@@ -50,14 +50,15 @@ class Interpreter:
         self.alphabet, self.temporaries, self.curved = alphabet, temporaries, curved
         self._branches: list[Callable[..., Any]] = [*(partial(_with_slopes, op) for op in alphabet.operators), _load]
 
-    def function(self, program: Programs, theta: Array, step: Array, at_rest: bool = True) -> Function:
-        """The program with parameters theta + step, to first (or second) order in `step`.
+    def function(
+        self, program: Programs, theta: Array, step: Array, units: Any = 1.0, at_rest: bool = True
+    ) -> Function:
+        """The program with parameters theta + step * units, to first (or second) order in `step`.
 
         `at_rest` promises that the step is zero, and is there only to be differentiated by.
         """
-        slots, steps = (
-            [lax.select_n(owner, *vector) for owner in program.owner] for vector in (list(theta), list(step))
-        )
+        vectors = (list(theta), list(step), list(jnp.broadcast_to(units, theta.shape)))
+        slots, steps, sizes = ([lax.select_n(owner, *vector) for owner in program.owner] for vector in vectors)
 
         def apply(*columns: Array) -> Array:
             # The product makes a JAX array of any NumPy one that a user's vmap holds, which custom_jvp needs.
@@ -66,9 +67,12 @@ class Interpreter:
                 *(jnp.broadcast_to(slot, columns[0].shape) for slot in slots),
             )
             value, *terms = self._terms(())(program, leaves)
-            change = sum((term * factor for term, factor in zip(terms, steps)), jnp.zeros_like(value))
+            # The units come first: the slope by a parameter of 1e-200 would overflow in any other product.
+            change = sum((term * size * move for term, size, move in zip(terms, sizes, steps)), jnp.zeros_like(value))
             if self.curved and slots:
-                change += jnp.sum(terms[-1] * jnp.outer(*[jnp.stack(steps)] * 2).ravel(), axis=-1) / 2
+                size, move = jnp.stack(sizes), jnp.stack(steps)
+                second = terms[-1] * jnp.repeat(size, len(size)) * jnp.tile(size, len(size))
+                change += jnp.sum(second * jnp.outer(move, move).ravel(), axis=-1) / 2
             return value + (_vanishing(change) if at_rest else change)
 
         return Function(apply, self.alphabet.variables, has_parameters=bool(slots))

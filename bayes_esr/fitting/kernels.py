@@ -13,13 +13,12 @@ from bayes_esr.expressions import Alphabet
 from bayes_esr.fitting import compiling
 from bayes_esr.fitting.interpreter import Interpreter, read, write
 from bayes_esr.fitting.objective import Local, Objective, unit
-from bayes_esr.fitting.optimiser import Course, Finish, race
+from bayes_esr.fitting.optimiser import LARGEST, Course, Finish, race
 from bayes_esr.fitting.programs import Programs
 from bayes_esr.fitting.starts import Draws, make_starts
 
 _RACE_TOLERANCE = 2e-3  # nats
 _POLISH_TOLERANCE = 1e-10
-_LARGEST = 1e300
 
 
 @partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Polished")
@@ -75,7 +74,7 @@ def race_kernel(
         evaluate = partial(objective.steering, partial(interpreter.function, program))
         if not starts.shape[1]:
             return Finish(starts[0], evaluate(starts[0]), jnp.array(1), jnp.array(1))
-        largest = jnp.full(len(program.owner), _LARGEST)
+        largest = jnp.full(len(program.owner), LARGEST)
         course = Course(evaluate, program.is_scale, _bounds(objective, -largest, largest), _RACE_TOLERANCE)
         return race(course, starts, lanes, steps)
 
@@ -130,12 +129,15 @@ def polish_kernel(
             gradient, curvature = (jnp.pad(part, (0, len(position) - slots)) for part in by_parameter)
             return Local(local.cost + cost, local.gradient + gradient, local.curvature + jnp.diag(jnp.abs(curvature)))
 
-        low = jnp.where(has_prior, jnp.maximum(penalty.low * widths, -_LARGEST), -_LARGEST)
-        high = jnp.where(has_prior, jnp.minimum(penalty.high * widths, _LARGEST), _LARGEST)
+        low = jnp.where(has_prior, jnp.maximum(penalty.low * widths, -LARGEST), -LARGEST)
+        high = jnp.where(has_prior, jnp.minimum(penalty.high * widths, LARGEST), LARGEST)
         course = Course(evaluate, program.is_scale, _bounds(objective, low, high), _POLISH_TOLERANCE)
         finish = race(course, start[None], 1, steps)
         position, local = objective.exact(partial(curved.function, program), finish.position)
         cost, _, curvature = penalise(position)
-        return Polished(position, local.cost, local.curvature, finish.local.curvature, cost, curvature)
+        # Where a second derivative is not finite, Gauss-Newton's stands for it. Unknown, it would cost nothing.
+        spare = jnp.pad(finish.local.curvature[:slots, :slots], (0, len(position) - slots))
+        hessian = jnp.where(jnp.isfinite(local.curvature), local.curvature, spare)
+        return Polished(position, local.cost, hessian, finish.local.curvature, cost, curvature)
 
     return _over_batch(one, count, programs, starts, widths)

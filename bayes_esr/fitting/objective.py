@@ -12,8 +12,8 @@ from jax import Array, lax
 from bayes_esr.likelihoods import Function, Likelihood, Residuals
 from bayes_esr.likelihoods.protocol import evaluate_likelihood
 
-# Given the parameters and a step in them, the function there, as a polynomial in the step.
-Family = Callable[[Array, Array], Function]
+# Given the parameters, a step in them and its units, the function there, as a polynomial in the step.
+Family = Callable[[Array, Array, Array], Function]
 _MOST_FUSED = 6  # columns whose products are summed in one pass
 
 
@@ -57,7 +57,7 @@ class Objective:
 
         def residuals(step: Array) -> Residuals:
             moved = coordinates + step[count:]
-            f = family(theta, step[:count] * unit(theta))
+            f = family(theta, step[:count], unit(theta))
             whitened, log_norm, profile = evaluate_likelihood(self.likelihood, f, self.values(names, moved))
             return Residuals(
                 whitened.reshape(-1),
@@ -76,7 +76,7 @@ class Objective:
     def rehearse(self, has_parameters: bool, seed: Array) -> Any:
         """Calls the likelihood in every way that `steering` and `exact` do, for the sake of its imprint."""
 
-        def family(theta: Array, step: Array) -> Function:
+        def family(theta: Array, step: Array, units: Array) -> Function:
             return Function(lambda *x: jnp.sin(step[0] * sum(x)), self.likelihood.variables, has_parameters)
 
         ways = dict.fromkeys([self.free, tuple(self.likelihood.nuisance)])
@@ -94,7 +94,8 @@ class Objective:
             return _second_order(lambda step: -residuals(step).log_prob, origin)
         (whitened, log_norm), linear = jax.linearize(lambda step: tuple(residuals(step)[:2]), origin)
         columns, norm_slopes = zip(*(linear(direction) for direction in jnp.eye(len(position))))
-        products = _products([*columns, whitened])
+        # A slope that is not finite where the residual is, as that of sqrt(f) at f = 0, is 0 times infinity.
+        products = _products([*(jnp.where(jnp.isfinite(column), column, 0) for column in columns), whitened])
         curvature = products[:-1, :-1]
         if any(self.likelihood.nuisance[name].measurement is not None for name in self.free):
             count = len(position) - len(self.free)

@@ -16,6 +16,7 @@ from jax import Array, lax
 from bayes_esr.expressions.elementary import exponential, log_abs
 from bayes_esr.fitting.objective import Local, unit
 
+LARGEST = 1e250  # size of a parameter, or of its reciprocal; nearer the limits of float64, slopes overflow
 _FIRST_DAMPING = 1e-2
 _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e7
 _LONGEST_STRIDE = 12.0  # e-folds of a parameter in one step, and more for one that is already far from 1
@@ -119,7 +120,9 @@ def _step(course: Course, field: Field) -> tuple[Field, Array]:
     theta, relative = origin[:count], move[:count] * jnp.sign(origin[:count])
     logarithmic = ((gait == 2) | (gait == 1) & course.is_scale[:, None]) & (theta != 0)
     stride = _LONGEST_STRIDE * jnp.maximum(1, jnp.abs(log_abs(unit(theta))))
-    stretched = theta * exponential(jnp.clip(relative, -stride, stride))
+    stretched = jnp.sign(theta) * jnp.maximum(
+        abs(theta) * exponential(jnp.clip(relative, -stride, stride)), 1 / LARGEST
+    )
     moved = jnp.where(logarithmic, stretched, theta + unit(theta) * move[:count])
     trial = jnp.clip(jnp.concatenate([moved, origin[count:] + move[count:]]), low, high)
     # Heavy damping makes every promise small, so it takes a small one without much damping to finish.

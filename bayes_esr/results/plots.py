@@ -4,9 +4,11 @@ Each function takes `ax`: axes to draw on (one, or an array of as many as it nee
 None for a new figure. Each returns its first axes, whose ``figure`` holds any others.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -16,11 +18,13 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
-from bayes_esr.pipeline import check_whole_numbers
-from bayes_esr.results.model import Model
+from bayes_esr.limits import check_whole_numbers
 from bayes_esr.results.provenance import data_ranges
-from bayes_esr.results.results import Results
 from bayes_esr.results.views import View, data_views, expected, function_views
+
+if TYPE_CHECKING:
+    from bayes_esr.results.model import Model
+    from bayes_esr.results.results import Results
 
 _MOST_BARS = 300  # data points; more are drawn as dots, in one image
 _DRAWS = 1024  # curves behind a band through data
@@ -66,8 +70,9 @@ def plot_fits(
     scale = ScalarMappable(Normalize(0, float(np.clip(behind.max(), 1, 30))), _BY_SCORE)
     colours = [_BEST, *scale.to_rgba(behind)[1:]]
     axes = _draw_fits(_views(base, data_ranges(results), x, data), models, colours, base, residuals, ax)
-    extend = "max" if behind.max() > scale.norm.vmax else "neither"
-    axes[0, 0].figure.colorbar(scale, ax=axes, label="score behind the best (nats)", extend=extend, aspect=30, pad=0.02)
+    if len(models) > 1:
+        label, extend = "score behind the best (nats)", "max" if behind.max() > scale.norm.vmax else "neither"
+        axes[0, 0].figure.colorbar(scale, ax=axes, label=label, extend=extend, aspect=30, pad=0.02)
     return axes[0, 0]
 
 
@@ -282,7 +287,7 @@ def _distinct(results: Results, top: int) -> list[Model]:
 
 
 def _model(results: Results, function: str | Model) -> Model:
-    model = function if isinstance(function, Model) else results.find(function)
+    model = results.find(function) if isinstance(function, str) else function
     if model.status == "undefined" or model.domain.names != results.domain.names:
         raise ValueError(f"{model.formula} is undefined on these data, so it cannot be drawn with them.")
     return model
@@ -291,8 +296,8 @@ def _model(results: Results, function: str | Model) -> Model:
 def named_models(results: Results, mark: Mapping[str, str | Model] | Iterable[str | Model]) -> dict[str, Model]:
     """Functions that are given without a name go by their formulas."""
     if not isinstance(mark, Mapping):
-        given = [mark] if isinstance(mark, str | Model) else mark
-        mark = {each.formula if isinstance(each, Model) else each: each for each in given}
+        given = mark if isinstance(mark, Iterable) and not isinstance(mark, str) else [mark]
+        mark = {each if isinstance(each, str) else each.formula: each for each in given}
     return {str(name): _model(results, each) for name, each in mark.items()}
 
 

@@ -1,10 +1,12 @@
 """Where results came from: the software, the priors, and enough about the data to know them again."""
 
+from __future__ import annotations
+
 import hashlib
 import platform
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,16 +16,18 @@ from bayes_esr.expressions import Tree, complexity, parameter_names
 from bayes_esr.fitting.compiling import compile_kernel
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.results.encoding import encode_function_prior, encode_parameter_prior
-from bayes_esr.results.results import Results
 from bayes_esr.scoring import Candidate
+
+if TYPE_CHECKING:
+    from bayes_esr.results.results import Results
 
 _SIMPLE_PROBES = 3
 # On log L. Wide enough for another processor's rounding, and far too small to change a ranking.
 _ABSOLUTE, _RELATIVE = 1e-4, 1e-8
 
 
-class Loaded(Results):
-    """Results from a file.
+class Saved(NamedTuple):
+    """What results from a file hold beside their table.
 
     Attributes:
         provenance: what the file says of their origin.
@@ -31,15 +35,15 @@ class Loaded(Results):
         lacks_operators: some of the user's own were not given, so formulas may show but not be evaluated.
     """
 
-    lacks_operators: bool
     provenance: dict[str, Any]
     inherited: dict[str, Any]
+    lacks_operators: bool
 
 
 def provenance(results: Results) -> dict[str, Any]:
     """As JSON: "versions", "data", "function_prior" and "parameter_prior"."""
-    if isinstance(results, Loaded):
-        return results.provenance
+    if results.saved:
+        return results.saved.provenance
     scorer, leaders = results.scorer, results.ranking.leaders
     # The simplest rows are the least touched by rounding, and their residuals show a change in the data best.
     defined = [row for row, each in enumerate(leaders) if np.isfinite(each.score)]
@@ -62,8 +66,8 @@ def provenance(results: Results) -> dict[str, Any]:
 
 def data_ranges(results: Results) -> list[list[float]]:
     """The least and greatest value of each variable."""
-    if isinstance(results, Loaded):
-        return results.provenance["data"]["ranges"]
+    if results.saved:
+        return results.saved.provenance["data"]["ranges"]
     return [[float(column.min()), float(column.max())] for column in results.likelihood.x.T]
 
 

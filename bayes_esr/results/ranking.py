@@ -41,20 +41,27 @@ class Screened(NamedTuple):
         costs = (refiner.function_costs, refiner.parameter_costs, refiner.estimates + refiner.offset)
         return cls(library.alphabet, heads, library.codes(heads), fits, cost, *costs)
 
-    def candidate(self, index: int) -> Candidate:
-        count = np.count_nonzero(self.codes[index] == PARAMETER)
-        defined = np.isfinite(self.score[index])
-        theta = self.fits.theta[index, :count] * (1 if defined else np.nan)
-        information = self.fits.curvature[index, :count, :count]
-        relative = curvature.covariance(information, curvature.is_definite(information, rounding=1e-7))
+    def candidates(self, index: np.ndarray) -> list[Candidate]:
+        codes, fits, defined = self.codes[index], self.fits.take(index), np.isfinite(self.score[index])
+        theta = np.where(defined[:, None], fits.theta, np.nan)
+        relative = curvature.covariance(fits.curvature, curvature.is_definite(fits.curvature, rounding=1e-7))
         with np.errstate(all="ignore"):
-            spread = (
-                np.sqrt(np.diagonal(relative)) * unit(theta),
-                relative * unit(theta) * unit(theta)[:, None],
+            errors = np.sqrt(relative.diagonal(0, -2, -1)) * unit(theta)
+            covariance = relative * unit(theta)[:, None] * unit(theta)[..., None]
+        counts, heads = np.count_nonzero(codes == PARAMETER, axis=1).tolist(), self.heads[index].tolist()
+        costs = zip(*(column[index].tolist() for column in self[4:]))
+        return [
+            Candidate(
+                self.alphabet.tree(codes[i]),
+                *(theta[i, :count], errors[i, :count], covariance[i, :count, :count]),
+                *(fit_cost, function_cost, parameter_cost, score),
+                status="screened" if defined[i] else "undefined",
+                origin="exhaustive",
+                refined=False,
+                head=heads[i],
             )
-        costs = (float(column[index]) for column in self[4:])
-        tree, status = self.alphabet.tree(self.codes[index]), "screened" if defined else "undefined"
-        return Candidate(tree, theta, *spread, *costs, status, {}, "exhaustive", False, int(self.heads[index]))  # type: ignore[call-arg, arg-type]
+            for i, (count, (fit_cost, function_cost, parameter_cost, score)) in enumerate(zip(counts, costs))
+        ]
 
 
 @dataclass(frozen=True)
@@ -133,10 +140,13 @@ class Ranking:
         return len(self._order)
 
     def candidate(self, position: int) -> Candidate:
-        index = self._order[position]
-        if index < len(self.leaders):
-            return self.leaders[index]
-        return self.screened.candidate(self._unrefined[index - len(self.leaders)])
+        return self.candidates([position])[0]
+
+    def candidates(self, positions: Sequence[int]) -> list[Candidate]:
+        order, count = self._order[np.array(positions, int)], len(self.leaders)
+        others = self._unrefined[order[order >= count] - count]
+        screened = iter(self.screened.candidates(others) if len(others) else ())
+        return [self.leaders[index] if index < count else next(screened) for index in order.tolist()]
 
     @cached_property
     def leader_positions(self) -> np.ndarray:

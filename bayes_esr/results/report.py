@@ -1,5 +1,7 @@
 """Results as one HTML page that needs no network: formulas are MathML, and figures are embedded."""
 
+from __future__ import annotations
+
 import base64
 import io
 import re
@@ -8,7 +10,7 @@ from functools import partial
 from html import escape
 from importlib.resources import files
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import sympy
@@ -16,13 +18,15 @@ from matplotlib.figure import Figure
 from sympy.printing.mathml import MathMLPresentationPrinter
 
 from bayes_esr.cache import replacing
-from bayes_esr.pipeline import check_whole_numbers
+from bayes_esr.limits import check_whole_numbers
 from bayes_esr.results import plots, tables
 from bayes_esr.results.digits import shown_parameters
-from bayes_esr.results.model import Model
-from bayes_esr.results.provenance import Loaded, provenance
-from bayes_esr.results.results import Results
-from bayes_esr.results.storage import destination
+from bayes_esr.results.provenance import provenance
+from bayes_esr.results.saving import destination
+
+if TYPE_CHECKING:
+    from bayes_esr.results.model import Model
+    from bayes_esr.results.results import Results
 
 
 def write_report(
@@ -92,7 +96,7 @@ def _figures(results: Results, marked: Mapping[str, Model]) -> list[dict[str, st
         ),
         ("The curve over all functions and their parameters, each weighted by its probability.", plots.plot_band, 3.8),
     ]
-    if isinstance(results, Loaded) and results.lacks_operators:
+    if results.saved and results.saved.lacks_operators:
         figures = []
     figures.append(
         ("The best score and the best fit at each complexity.", partial(plots.plot_pareto, mark=marked), 3.6)

@@ -28,7 +28,10 @@ from bayes_esr.scoring.screening import Screening
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bayes_esr.results.provenance import Saved
+
 _KEEP: Any = object()
+_PAGE = 128  # models made at once, in a loop over all
 _NEGLIGIBLE = 1e-6  # of the probability, which sums over functions may leave out
 
 
@@ -81,15 +84,16 @@ class Results:
     """A sequence of `Model`s, best first. It stores columns, and makes models on demand."""
 
     def __init__(
-        self, ranking: Ranking, settings: Settings, domain: Domain, goodness: Goodness, scorer: Scorer | None
+        self,
+        ranking: Ranking,
+        settings: Settings,
+        domain: Domain,
+        goodness: Goodness,
+        scorer: Scorer | None,
+        saved: "Saved | None" = None,
     ) -> None:
-        self.ranking, self.settings, self.domain, self.goodness, self._scorer = (
-            ranking,
-            settings,
-            domain,
-            goodness,
-            scorer,
-        )
+        self.ranking, self.settings, self.domain, self.goodness = ranking, settings, domain, goodness
+        self._scorer, self.saved = scorer, saved
 
     @property
     def scorer(self) -> Scorer:
@@ -131,14 +135,17 @@ class Results:
     @overload
     def __getitem__(self, index: slice) -> list[Model]: ...
     def __getitem__(self, index: int | slice) -> Model | list[Model]:
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
-        position = range(len(self))[index]
-        probability = float(self.ranking.probabilities[position])
-        return Model(self.ranking.candidate(position), self.domain, self._scorer, position + 1, probability)
+        positions = range(len(self))[index]
+        return self._models(positions) if isinstance(positions, range) else self._models([positions])[0]
+
+    def _models(self, positions: Sequence[int]) -> list[Model]:
+        return [
+            Model(candidate, self.domain, self._scorer, position + 1, float(self.ranking.probabilities[position]))
+            for position, candidate in zip(positions, self.ranking.candidates(positions))
+        ]
 
     def __iter__(self) -> Iterator[Model]:
-        return (self[position] for position in range(len(self)))
+        return (model for start in range(0, len(self), _PAGE) for model in self[start : start + _PAGE])
 
     @property
     def best(self) -> Model:
@@ -230,13 +237,8 @@ class Results:
     def including(self, candidates: Sequence[Candidate]) -> "Results":
         """These results with more rows, which must have been scored in the same way."""
         ranking = self.ranking.including(candidates, self.scorer.fitter)
-        return Results(
-            ranking,
-            self.settings,
-            self.domain,
-            goodness_of_fit(ranking.candidate(0), self.scorer),
-            self.scorer,
-        )
+        goodness = goodness_of_fit(ranking.candidate(0), self.scorer)
+        return Results(ranking, self.settings, self.domain, goodness, self.scorer)
 
     def _probable(self) -> tuple[list[int], np.ndarray]:
         """The positions that hold all but a negligible part of the probability, and their probabilities."""
@@ -296,7 +298,7 @@ class Results:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `load` opens. It holds no data and no code."""
-        from bayes_esr.results.storage import save
+        from bayes_esr.results.saving import save
 
         save(self, path)
 

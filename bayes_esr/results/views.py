@@ -1,15 +1,19 @@
 """What one set of axes shows: a likelihood's panel of data, or the function itself where there is none."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from bayes_esr.likelihoods import Function, Panel
 from bayes_esr.likelihoods.arrays import as_vector
-from bayes_esr.results.model import Model
+
+if TYPE_CHECKING:
+    from bayes_esr.results.model import Model
 
 _GRID = 256  # points on a smooth curve
 _MOST_TRACED = 1024  # data points through which any other curve is drawn
@@ -46,9 +50,10 @@ def expected(panel: Panel, model: Model) -> np.ndarray:
 
 
 def _evaluate(curve: Callable[..., Any], model: Model) -> np.ndarray:
-    exact = Model(model.scorer.exact(model.candidate), model.domain, None)  # a screened row has no nuisances
+    exact = model.scorer.exact(model.candidate)  # a screened row has no nuisances
+    f = Function.of(exact.tree, model.domain.names, dict(zip(model.parameters, exact.theta)))
     with jax.enable_x64(True):
-        return np.array(curve(exact.to_jax(), **exact.nuisance))
+        return np.array(curve(f, **exact.nuisance))
 
 
 def data_views(panels: Sequence[Panel], reference: Model, x: Any) -> list[View]:

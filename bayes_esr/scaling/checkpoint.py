@@ -100,9 +100,7 @@ class _Store:
             same = np.isclose(incumbents[theirs, :width], job.incumbents[ours, :width], 0, 0, equal_nan=True).all(
                 axis=1
             )
-            saved = Rough(*parts).take(theirs[same])
-            saved = saved._replace(theta=saved.theta[:, :width], curvature=saved.curvature[:, :width, :width])
-            fits.improve(ours[same], saved)
+            fits.improve(ours[same], Rough(*parts).take(theirs[same]).narrowed(width))
             missing[ours[same]] = False
         return fits, np.flatnonzero(missing)
 

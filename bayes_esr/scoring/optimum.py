@@ -1,5 +1,6 @@
 """A polished fit, read as a statement about its parameters."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,9 +33,9 @@ class Optimum:
     def theta(self) -> np.ndarray:
         return self.fit.position[: self.count]
 
-    @property
+    @cached_property
     def is_defined(self) -> bool:
-        return bool(np.isfinite(self.fit.cost))
+        return math.isfinite(self.fit.cost + self.fit.hessian[: self.count, : self.count].trace())
 
     @cached_property
     def coordinates(self) -> dict[str, float]:

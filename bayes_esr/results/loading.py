@@ -1,8 +1,4 @@
-"""Results as one file: a ZIP archive of a JSON header and NumPy arrays. docs/results.md gives the format.
-
-Every later release must read every earlier version. So the names here are spelled out, not taken from the
-classes, and a change that an older reader could misread needs a new `VERSION`.
-"""
+"""Opens the files that `saving` writes, of this release and of every earlier one."""
 
 import io
 import json
@@ -17,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from bayes_esr.cache import replacing
 from bayes_esr.expressions import Alphabet, Domain, Operator, resolve_operators
 from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.expressions.tokens import PAD, PARAMETER
@@ -26,66 +21,14 @@ from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.checks import check_likelihood
 from bayes_esr.results import encoding
 from bayes_esr.results.goodness import Goodness
-from bayes_esr.results.provenance import Loaded, check_same_data, provenance
+from bayes_esr.results.provenance import Saved, check_same_data
 from bayes_esr.results.ranking import Ranking, Screened
 from bayes_esr.results.results import Results, Settings
+from bayes_esr.results.saving import COSTS, FITS, FORMAT, PLAIN, VERSION
 from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
 
-FORMAT, VERSION = "bayes_esr results", 1
-_COSTS = ("neg_log_likelihood", "function_cost", "parameter_cost", "score")
-_FITS = ("theta", "nuisance", "cost", "curvature", "settled")
-_PLAIN = (*_COSTS, "status", "nuisance", "origin", "refined", "head")  # of a refined row
 # What zipfile, zlib, json and NumPy raise on damaged bytes, and what a header of the wrong shape leads to.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, TypeError, ValueError)
-
-
-def destination(path: str | PathLike[str]) -> Path:
-    """`path`, checked to be a place for a file."""
-    path = Path(path).expanduser().resolve()
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"Cannot write {path}: " + ("it is a folder." if path.is_dir() else "its folder is missing."))
-    return path
-
-
-def save(results: Results, path: str | PathLike[str]) -> None:
-    """Write the file. An older one at `path` stays whole until the new one is complete."""
-    path, screened = destination(path), results.ranking.screened
-    header = json.dumps(_header(results), default=np.generic.item)
-    arrays = {name: getattr(screened, name) for name in ("heads", "codes", *_COSTS)}
-    arrays |= {f"fit_{name}": getattr(screened.fits, name) for name in _FITS}
-    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("header.json", header)
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
-
-
-def _header(results: Results) -> dict[str, Any]:
-    ranking, domain, settings = results.ranking, results.domain, results.settings
-    if isinstance(results, Loaded) and not results.has_likelihood:
-        inherited = results.inherited
-    else:
-        inherited = {
-            "own_operators": encoding.encode_operators(settings.operators, [each.tree for each in ranking.leaders]),
-            "fit_nuisance": list(results.scorer.fitter.rough.objective.free),
-        }
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "provenance": provenance(results),
-        "settings": vars(settings) | {"operators": [op.name for op in settings.operators]},
-        "domain": {"names": domain.names, "signed": sorted(domain.signed), "with_zero": sorted(domain.with_zero)},
-        "goodness": {name: getattr(results.goodness, name) for name in ("n_data", "chi_squared", "degrees_of_freedom")},
-        "codes": {"padding": PAD, "parameter": PARAMETER, "names": ranking.screened.alphabet.codes},
-        **inherited,
-        "leaders": [
-            {"tree": encoding.encode_tree(each.tree)}
-            | {name: getattr(each, name).tolist() for name in ("theta", "errors", "covariance")}
-            | {name: getattr(each, name) for name in _PLAIN}
-            for each in ranking.leaders
-        ],
-        "row_of_class": list(ranking.row_of_class.items()),
-    }
 
 
 def load(
@@ -125,10 +68,9 @@ def load(
             likelihood, settings.operators, settings.criterion, *priors, settings.seed, constants=settings.constants
         ).including([each.tree for each in ranking.leaders])
         ranking = _with_present_nuisances(ranking, fit_nuisance, scorer)
-    results = Loaded(ranking, settings, domain, goodness, scorer)
-    results.provenance, results.inherited = origin, {"own_operators": own, "fit_nuisance": fit_nuisance}
-    results.lacks_operators = any(known[name] not in (given.get(name), BUILT_IN.get(name)) for name in own)
-    return results
+    lacks_operators = any(known[name] not in (given.get(name), BUILT_IN.get(name)) for name in own)
+    saved = Saved(origin, {"own_operators": own, "fit_nuisance": fit_nuisance}, lacks_operators)
+    return Results(ranking, settings, domain, goodness, scorer, saved)
 
 
 @contextmanager
@@ -154,7 +96,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
                 f"reads up to {VERSION}. Upgrade bayes-esr."
             )
         with _reading(path):
-            names = ("heads", "codes", *_COSTS, *(f"fit_{name}" for name in _FITS))
+            names = ("heads", "codes", *COSTS, *(f"fit_{name}" for name in FITS))
             return header, {n: np.load(io.BytesIO(archive.read(f"{n}.npy")), allow_pickle=False) for n in names}
 
 
@@ -209,8 +151,8 @@ def _decode(
         alphabet=alphabet,
         heads=arrays["heads"],
         codes=table[arrays["codes"]],
-        fits=Rough(**{name: arrays[f"fit_{name}"] for name in _FITS}),
-        **{name: arrays[name] for name in _COSTS},
+        fits=Rough(**{name: arrays[f"fit_{name}"] for name in FITS}),
+        **{name: arrays[name] for name in COSTS},
     )
     leaders = tuple(
         Candidate(
@@ -218,7 +160,7 @@ def _decode(
             theta=np.array(row["theta"], float),
             errors=np.array(row["errors"], float),
             covariance=np.array(row["covariance"], float).reshape(len(row["theta"]), len(row["theta"])),
-            **{name: row[name] for name in _PLAIN},
+            **{name: row[name] for name in PLAIN},
         )
         for row in header["leaders"]
     )

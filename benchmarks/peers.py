@@ -1,0 +1,128 @@
+"""Runs us, Operon and eggp for a given CPU time, and scores what each finds by our description length."""
+
+import math
+import re
+import time
+
+import numpy as np
+from scipy.optimize import least_squares
+
+import bayes_esr as esr
+from bayes_esr.evolution.algebra import respellings, simplify
+from bayes_esr.evolution.evolving import Evolution
+from bayes_esr.evolution.genes import from_tree, to_tree, values
+from bayes_esr.expressions import Number, Parameter, evaluate, parameter_names, parse
+from bayes_esr.expressions.tree import map_leaves
+from bayes_esr.progress import Progress
+from bayes_esr.scoring import NodeCount
+from bayes_esr.scoring.criteria import description_cost
+
+_EGGP = {"exp": "exp", "sin": "sin", "sqrt": "sqrtabs", "log": "logabs"}
+_EGGP_MARGIN = 5  # seconds by which eggp stops short of its max_time
+
+
+def mock(formula, limits, rows, noise, seed):
+    """Points, values with Gaussian noise of that share of their spread, and the formula's tree."""
+    names, random = sorted({*re.findall(r"\bx\d?\b", formula)}), np.random.default_rng(list(seed.encode()))
+    x, tree = random.uniform(*limits, (rows, len(names))), parse(formula, names)
+    y = evaluate(tree, dict(zip(names, x.T)))
+    return x, y + noise * y.std() * random.standard_normal(rows), tree
+
+
+def warm_up(likelihood, unary, seeded, longest):
+    """Compile every kernel that a run on this likelihood will need."""
+    results = esr.search(likelihood, ["core", *unary], seeded, progress=False)
+    esr.evolve(results, max_complexity=longest, generations=1, snap=False, progress=False)
+    tree = parse(" + ".join(f"a{i}" for i in range(8)), likelihood.variables)
+    results.scorer.fit([tree], [np.ones(8)], heats=0, steps=1)
+
+
+def run_ours(likelihood, unary, seeded, longest, seconds, seed=0):
+    """An exhaustive search to `seeded` nodes, then evolution to `longest` for the rest of the time."""
+    began = time.process_time()
+    results = esr.search(likelihood, ["core", *unary], seeded, seed=seed, progress=False)
+    evolution = Evolution(results, longest, seed, snap=True, simplify=True)
+    left = seconds - (time.process_time() - began)
+    results = evolution.run(max(left, 0.1), None, Progress(), time.process_time)
+    return results, time.process_time() - began
+
+
+def run_operon(likelihood, unary, longest, seconds, seed=0):
+    """The trees of its Pareto front. Its own limit is on wall time, so it is resumed until the CPU time is up."""
+    from pyoperon.sklearn import SymbolicRegressor
+
+    model = SymbolicRegressor(
+        allowed_symbols=",".join(["add,sub,mul,div,pow,constant,variable", *unary]),
+        objectives=["r2", "length"],
+        optimizer_iterations=10,
+        max_length=longest,
+        generations=10,
+        max_evaluations=10**9,
+        warm_start=True,
+    )
+    began, rounds, names = time.process_time(), 0, list(likelihood.variables)
+    while time.process_time() - began < seconds:
+        rounds += 1
+        model.set_params(random_state=1000 * seed + rounds).fit(np.asfortranarray(likelihood.x), likelihood.y)
+    spent = time.process_time() - began
+    return _trees([model.get_model_string(each["tree"], 20, names) for each in model.pareto_front_], names), spent
+
+
+def run_eggp(likelihood, unary, longest, seconds):
+    """The trees of its Pareto front. Its limit is on wall time, so give it a core to itself. It takes no seed."""
+    from eggp import EGGP
+
+    symbols = ",".join(["add,sub,mul,div,powerabs,recip", *(_EGGP[name] for name in unary)])
+    model = EGGP(gen=10**6, maxSize=longest, nonterminals=symbols, max_time=round(seconds) + _EGGP_MARGIN)
+    began, names = time.process_time(), likelihood.variables
+    texts = [
+        text.lower().replace("recip", "inv") for text in model.fit(likelihood.x, likelihood.y).results["Expression"]
+    ]
+    spent = time.process_time() - began
+    return _trees([re.sub(r"x(\d)", lambda x: names[int(x[1])], text) for text in texts], names), spent
+
+
+def _trees(texts, names):
+    return [parse(text, names) for text in sorted(set(texts)) if "nan" not in text and "inf" not in text]
+
+
+def freed(tree):
+    """The tree with its numbers as parameters, except for squares, in the simplest spellings that we can find."""
+    theta = []
+
+    def free(leaf):
+        if not isinstance(leaf, Number) or leaf.value == 2:
+            return leaf
+        theta.append(float(leaf.value))
+        return Parameter(f"a{len(theta) - 1}")
+
+    with np.errstate(all="ignore"):
+        gene = simplify(from_tree(map_leaves(tree, free), np.array(theta)))
+    return {each.key: each for each in respellings(gene)}.values()
+
+
+def long_score(gene, likelihood):
+    """The description length with J^T J as the Hessian. Exact ones of over 8 parameters are slow to compile."""
+    tree, columns = to_tree(gene), dict(zip(likelihood.variables, likelihood.x.T))
+    names = parameter_names(tree)
+
+    def residuals(theta):
+        return np.nan_to_num(evaluate(tree, columns | dict(zip(names, theta))) - likelihood.y, nan=1e9).clip(-1e9, 1e9)
+
+    fit = least_squares(residuals, values(gene), method="lm", x_scale="jac", max_nfev=100 * len(names))
+    variance = np.mean(fit.fun**2)
+    information = fit.jac.T @ fit.jac * np.outer(fit.x, fit.x) / variance
+    costs = NodeCount().tree_cost(tree) + len(names) * math.log(2) + description_cost(information)
+    return len(fit.fun) / 2 * math.log(2 * math.pi * math.e * variance) + costs
+
+
+def best_scores(trees, scorer):
+    """Each tree's score after refitting, with the tree and its parameters, best first."""
+    genes = [min(freed(tree), key=lambda gene: NodeCount().tree_cost(to_tree(gene))) for tree in trees]
+    short = [gene for gene in genes if gene.parameters <= 8]
+    fitted = scorer.fit([to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short], heats=0)
+    scores = [(row.score, row.tree, row.theta) for row in scorer.score(fitted)]
+    scores += [
+        (long_score(gene, scorer.likelihood), to_tree(gene), values(gene)) for gene in genes if gene.parameters > 8
+    ]
+    return sorted(scores, key=lambda row: row[0])

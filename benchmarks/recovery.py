@@ -1,0 +1,158 @@
+"""How often we, Operon and eggp recover a known law from noisy data, at equal CPU time.
+
+    python benchmarks/recovery.py [--seconds 8] [--only tuning|held_out] [--alone]
+
+A method's answer is its function of least description length, after a refit. It recovers the law if, with at most two
+spare parameters, it can fit noise-free values exactly. The data favour the law unless some method's answer is another
+function with a better score. Needs pyoperon and eggp. Each core takes one problem at a time.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import re
+from functools import partial
+
+import numpy as np
+import peers
+from scipy.optimize import least_squares
+
+import bayes_esr as esr
+from bayes_esr.constants import snap_constants
+from bayes_esr.expressions import complexity, evaluate, parameter_names, parse, to_text
+
+UNARY = ("sqrt", "exp", "log")  # beside `core`
+SEEDED = {1: 7, 2: 6, 3: 6}  # by the number of variables: the deepest library of under 30,000 classes
+LONGEST, ROWS, NOISES = 15, 200, (0.001, 0.01, 0.1)  # the noise is a share of the law's spread
+SPARE = 2
+
+# Each is a formula and the range of its variables. Every third was kept aside until the tuning was over.
+LAWS = {
+    "Kepler's third": ("0.98*x**1.5", (0.4, 30)),
+    "Stefan-Boltzmann": ("5.67*x**4", (0.3, 3)),
+    "Wien's displacement": ("2.898/x", (0.5, 9)),
+    "radioactive decay": ("7.3*exp(-0.62*x)", (0, 6)),
+    "Michaelis-Menten": ("3.1*x/(0.8 + x)", (0.1, 8)),
+    "Arrhenius": ("12.4*exp(-2.4/x)", (0.4, 6)),
+    "Lorentz factor": ("inv(sqrt(1.0 - 0.09*x*x))", (0.1, 3.2)),
+    "distance modulus": ("2.17*log(x) + 10.5", (0.1, 9)),
+    "flat LCDM": ("sqrt(0.7 + 0.3*x**3)", (1, 4)),
+    "NFW density": ("4.2/(x*(1.3 + x)**2)", (0.3, 6)),
+    "Plummer potential": ("-3.3/sqrt(x*x + 0.7)", (0.1, 6)),
+    "Schechter": ("2.1*x**-0.7*exp(-0.55*x)", (0.2, 6)),
+    "Sersic": ("6.5*exp(-2.2*x**0.4)", (0.05, 6)),
+    "Planck": ("2.3*x**3/(exp(1.4*x) - 1.0)", (0.1, 7)),
+    "Lennard-Jones": ("4.1/x**12 - 3.8/x**6", (0.98, 2.2)),
+    "Yukawa": ("2.6*exp(-0.7*x)/x", (0.4, 5)),
+    "Fermi-Dirac": ("inv(exp(2.3*x - 4.1) + 1.0)", (0.1, 4)),
+    "Maxwell's speeds": ("1.9*x*x*exp(-0.45*x*x)", (0.1, 4.5)),
+    "pendulum": ("6.283*sqrt(x0/x1)", (0.5, 5)),
+    "reduced mass": ("x0*x1/(x0 + x1)", (0.5, 5)),
+    "flux": ("0.0796*x0/(x1*x1)", (0.8, 5)),
+    "Jeans mass": ("2.9*x0**1.5/sqrt(x1)", (0.5, 5)),
+    "adding velocities": ("(x0 + x1)/(1.0 + 0.11*x0*x1)", (0.1, 2.9)),
+    "relativistic energy": ("sqrt(x0*x0 + 2.3*x1*x1)", (0.2, 5)),
+    "rocket": ("3.1*log(x0/x1)", (0.5, 5)),
+    "barometric": ("1.3*exp(-0.9*x0/x1)", (0.5, 4)),
+    "gravitation": ("6.674*x0*x1/(x2*x2)", (1, 4)),
+    "ideal gas": ("8.314*x0*x1/x2", (1, 4)),
+    "discharge": ("x0*exp(-0.8*x1/x2)", (0.5, 4)),
+    "Bernoulli": ("x0 + 0.5*x1*x2*x2", (0.5, 3)),
+}
+HELD_OUT = list(LAWS)[2::3]
+_NUMBER = re.compile(r"(?:(?<=[(*])-|^-)?(?<!x)\b\d+\.?\d*")
+_WARM = set()
+
+
+def with_parameters(formula, names):
+    """The law's tree with every number a parameter, and their values."""
+    index = itertools.count()
+    tree = parse(_NUMBER.sub(lambda _: f"a{next(index)}", formula), names)
+    return tree, np.array(_NUMBER.findall(formula), float)
+
+
+def is_law(tree, theta, name, likelihood):
+    formula, limits = LAWS[name]
+    x, y, _ = peers.mock(formula, limits, ROWS, 0, seed="exact")
+    columns, names = dict(zip(likelihood.variables, x.T)), parameter_names(tree)
+
+    def residuals(theta):
+        return np.nan_to_num((evaluate(tree, columns | dict(zip(names, theta))) - y) / y.std(), nan=1e9).clip(-1e9, 1e9)
+
+    if len(names) > len(_NUMBER.findall(formula)) + SPARE:
+        return False
+    if names:
+        theta = least_squares(residuals, theta, method="lm", x_scale="jac", ftol=1e-14, xtol=1e-14, max_nfev=2000).x
+    return bool(np.sqrt(np.mean(residuals(theta) ** 2)) < 1e-9)
+
+
+def contest(seconds, alone, problem):
+    """Whether the law is in our library, its own score, and each method's score, verdict and CPU time."""
+    name, noise = problem
+    x, y, typed = peers.mock(*LAWS[name], ROWS, noise, seed=f"{name} {noise}")
+    likelihood, seeded = esr.Gaussian(x, y), SEEDED[x.shape[1]]
+    if (shape := (x.shape[1], len(likelihood.stand_in().x))) not in _WARM:
+        peers.warm_up(likelihood, UNARY, seeded, LONGEST)
+        _WARM.add(shape)
+    results, spent = peers.run_ours(likelihood, UNARY, seeded, LONGEST, seconds)
+    best, scorer = results.best.candidate, results.scorer
+    answers = {"ours": (best.score, best.tree, best.theta, spent)}
+    for method, run in () if alone else (("Operon", peers.run_operon), ("eggp", peers.run_eggp)):
+        trees, spent = run(likelihood, UNARY, LONGEST, seconds)
+        answers[method] = (*peers.best_scores(trees, scorer)[0], spent)
+    outcomes = {
+        m: (score, is_law(tree, theta, name, likelihood), spent) for m, (score, tree, theta, spent) in answers.items()
+    }
+
+    law, theta = with_parameters(LAWS[name][0], likelihood.variables)
+    _, *simplest = peers.best_scores([typed], scorer)[0]
+    rows = scorer.score(scorer.fit([law, simplest[0]], [theta, np.array(simplest[1])], heats=0))
+    snapped = [each for row in rows for each in snap_constants([row], scorer)]
+    rows += [each for each in snapped if is_law(each.tree, each.theta, name, likelihood)]
+    own = min([row.score for row in rows] + [score for score, found, _ in outcomes.values() if found])
+    inside = any(results._library.classify(tree) is not None for tree in (law, simplest[0]))
+    verdicts = "; ".join(
+        f"{m} {score - own:+.1f} {'yes' if found else 'no'}" for m, (score, found, _) in outcomes.items()
+    )
+    print(f"{name} ({complexity(typed)} nodes{', inside' * inside}), {noise}: {verdicts}", end="; ")
+    print(to_text(best.tree, results.domain), flush=True)
+    return inside, own, outcomes
+
+
+def summarise(label, records):
+    favoured = [each for each in records if each[1] <= min(score for score, _, _ in each[2].values())]
+    inside = [each for each in favoured if each[0]]
+    print(f"## {label}: {len(records)} problems; the data favour the law in {len(favoured)}, {len(inside)} inside")
+    for method in records[0][2]:
+        counts = [sum(outcomes[method][1] for *_, outcomes in some) for some in (records, favoured, inside)]
+        behind = [outcomes[method][0] - min(each[0] for each in outcomes.values()) for *_, outcomes in records]
+        print(
+            f"{method}: recovered {counts[0]}; {counts[1]} of the favoured; {counts[2]} of those inside. Within a nat "
+            f"of the best score in {np.sum(np.less(behind, 1))}, median {np.median(behind):.1f} behind. "
+            f"{np.mean([outcomes[method][2] for *_, outcomes in records]):.1f} CPU s"
+        )
+
+
+def take_core(free):
+    os.sched_setaffinity(0, {free.get()})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=8)
+    parser.add_argument("--only", choices=("tuning", "held_out"))
+    parser.add_argument("--alone", action="store_true", help="without the peers")
+    args = parser.parse_args()
+    groups = {"tuning": [name for name in LAWS if name not in HELD_OUT], "held_out": HELD_OUT}
+    context, everything = multiprocessing.get_context("spawn"), []
+    free = context.Queue()
+    for core in os.sched_getaffinity(0):
+        free.put(core)
+    with context.Pool(len(os.sched_getaffinity(0)), take_core, (free,)) as pool:
+        for label in [args.only] if args.only else groups:
+            problems = itertools.product(groups[label], NOISES)
+            records = pool.map(partial(contest, args.seconds, args.alone), problems, chunksize=1)
+            summarise(label, records)
+            everything += records
+    summarise("all", everything)
