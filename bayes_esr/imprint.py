@@ -10,17 +10,17 @@ import numpy as np
 
 
 class Imprint(NamedTuple):
-    """Two functions with one `code` compute the same from the same `arrays`, unless it `calls_out`.
+    """Two functions with one `code` compute the same from the same `arrays`, unless it `is_opaque`.
 
     Attributes:
         code: a digest of the operations, of any numbers within them, and of which arrays are equal.
         arrays: the distinct ones, by their digests, in order of use.
-        calls_out: to Python or a library, whose work the code does not show.
+        is_opaque: the code does not show all of its work, as when it calls out to Python or a library.
     """
 
     code: str
     arrays: dict[str, np.ndarray]
-    calls_out: bool
+    is_opaque: bool
 
 
 def array_digest(array: Any) -> str:
@@ -36,4 +36,6 @@ def imprint(function: Callable[..., Any], *example: Any) -> Imprint:
         text = opened.lower(traced.consts, *jax.tree.leaves(example)).as_text()
     digests = [array_digest(array) for array in traced.consts]
     code = hashlib.sha256(f"{text}{[digests.index(each) for each in digests]}".encode()).hexdigest()
-    return Imprint(code, dict(zip(digests, map(np.asarray, traced.consts))), "custom_call" in text)
+    # Under this option of JAX's, large arrays appear neither in the text nor among the jaxpr's constants.
+    is_opaque = "custom_call" in text or jax.config.values.get("jax_use_simplified_jaxpr_constants", False)
+    return Imprint(code, dict(zip(digests, map(np.asarray, traced.consts))), is_opaque)

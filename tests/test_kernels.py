@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import bayes_esr as esr
-from bayes_esr.fitting import sharing, welding
+from bayes_esr.expressions import evaluate, parse
+from bayes_esr.fitting import fitter_for, sharing, welding
+from bayes_esr.imprint import imprint
 
 X = np.linspace(1, 2, 12)
 
@@ -71,6 +73,30 @@ def test_new_data_of_the_same_form_trace_nothing_and_a_damaged_cache_is_replaced
     damaged.write_bytes(traced[damaged][:-100])
     assert slope(esr.Gaussian(X, 4 * X, 0.1)) == pytest.approx(4)
     assert damaged.stat().st_size > len(traced[damaged]) - 100
+
+
+def test_every_race_sees_its_own_data(cache):
+    """A polish would hide a race on stale data, so the races are checked alone, with and without parameters."""
+    rows, trees = 20, [parse(text, ("x0", "x1")) for text in ("x0/x1", "a*x0 + x1", "a*x0**b + c*x1")]
+    for seed in range(2):
+        random = np.random.default_rng(seed)
+        x = random.uniform(1, 3, (rows, 2))
+        y = x[:, 0] / x[:, 1] + random.normal(0, 0.1, rows)
+        fitter, before = fitter_for(esr.Gaussian(x, y)), set(cache.glob("*"))
+        fits = fitter.whole.race(fitter.source(trees), fitter.heat(0))
+        for tree, theta, cost in zip(trees, fits.theta, fits.cost):
+            curve = evaluate(tree, dict(zip(("x0", "x1"), x.T)) | dict(zip("abc", theta)))
+            assert cost == pytest.approx(rows / 2 * np.log(2 * np.pi * np.e * np.mean((curve - y) ** 2)))
+        assert len(set(cache.glob("*")) - before) == (0 if seed else 4)
+
+
+def test_a_kernel_that_has_data_written_into_it_is_not_shared(cache):
+    def kernel_for(y):
+        kernels = sharing.SharedKernels(lambda: imprint(lambda u: u * y, X))
+        return kernels.call("product", jax.jit(lambda u: u * y), X)
+
+    for k in (2, 3):
+        np.testing.assert_allclose(kernel_for(k * X), k * X**2)
 
 
 def test_an_operator_redefined_under_the_same_name_gets_a_new_kernel():

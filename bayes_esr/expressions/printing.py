@@ -39,6 +39,8 @@ def _text(tree: Tree, domain: Domain) -> tuple[str, int]:
         sign, level = _INFIX[op.name]
         right = _bracket(args[1], _ATOM if args[1][0].startswith("-") else level + 1)
         return _bracket(args[0], level) + sign + right, level
+    if op.arity == 1 and isinstance(first, Number) and args[0][0].startswith("("):
+        return op.name + args[0][0], _ATOM  # the call's brackets serve the fraction too
     return f"{op.name}({', '.join(text for text, _ in args)})", _ATOM
 
 

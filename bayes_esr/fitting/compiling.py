@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -19,7 +19,7 @@ _CPU_OPTIONS = {
 }
 if jax.__version_info__ < (0, 11):  # its older code generator compiles in two thirds of the time, to code as quick
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-TRACING = threading.Lock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
+TRACING = threading.RLock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
 
 
 @cache
@@ -38,19 +38,30 @@ def compile_flat(function: Callable[..., Any], arrays: Any, example: Any, **opti
     use_compilation_cache()
     options = _CPU_OPTIONS | options if jax.default_backend() == "cpu" else {}
     with TRACING:
-        lowered = jax.jit(function, compiler_options=options).lower(arrays, *jax.tree.leaves(example))
+        lowered = jax.jit(lambda *args: function(*args), compiler_options=options).lower(
+            arrays, *jax.tree.leaves(example)
+        )
     return lowered.compile()
 
 
-def opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
-    """The arrays that `function` closes over, and the same function of those and of its arguments' leaves."""
+class Opened(NamedTuple):
+    """A traced function. Call it with the `arrays` that it closed over, or others, and its arguments' leaves."""
+
+    jaxpr: Any
+    arrays: list[Any]
+    outputs: Any  # their shapes
+
+    def __call__(self, arrays: list[Any], *leaves: Any) -> Any:
+        return jax.tree.unflatten(jax.tree.structure(self.outputs), jax.core.eval_jaxpr(self.jaxpr, arrays, *leaves))
+
+    def compiled(self, example: Any) -> Callable[..., Any]:
+        return bound(compile_flat(self, self.arrays, example), self.arrays)
+
+
+def opened(function: Callable[..., Any], *example: Any) -> Opened:
     with TRACING:
         traced, outputs = jax.make_jaxpr(function, return_shape=True)(*example)
-
-    def flat(arrays: list[Any], *leaves: Any) -> Any:
-        return jax.tree.unflatten(jax.tree.structure(outputs), jax.core.eval_jaxpr(traced.jaxpr, arrays, *leaves))
-
-    return flat, traced.consts
+    return Opened(traced.jaxpr, traced.consts, outputs)
 
 
 def bound(compiled: Callable[..., Any], arrays: list[Any]) -> Callable[..., Any]:
@@ -63,8 +74,7 @@ def compile_kernel(function: Callable[..., Any], *example: Any) -> Callable[...,
 
     The arrays that it closes over, such as a plug-in's data, become arguments rather than constants.
     """
-    flat, arrays = opened(function, *example)
-    return bound(compile_flat(flat, arrays, example), arrays)
+    return opened(function, *example).compiled(example)
 
 
 class Kernels:

@@ -38,14 +38,13 @@ def _over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
     if compiling.in_lockstep():
         return jax.vmap(one)(*batched)
     size = len(jax.tree.leaves(batched)[0])
-    traced = jax.jit(one)
-    shapes = jax.eval_shape(traced, *jax.tree.map(lambda x: read(x, 0), batched))
+    traced = compiling.opened(one, *jax.tree.map(lambda x: read(x, 0), batched))
 
     def fill(index: Array, outputs: Any) -> Any:
-        result = traced(*jax.tree.map(lambda x: read(x, index), batched))
+        result = traced(traced.arrays, *(read(x, index) for x in jax.tree.leaves(batched)))
         return jax.tree.map(lambda whole, part: write(whole, part, index), outputs, result)
 
-    return lax.fori_loop(0, count, fill, jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), shapes))
+    return lax.fori_loop(0, count, fill, jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), traced.outputs))
 
 
 def starts_kernel(

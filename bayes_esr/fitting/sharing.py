@@ -6,7 +6,7 @@ names the kernel, and the arrays in it are the kernel's arguments.
 """
 
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -15,11 +15,12 @@ import jax
 import numpy as np
 
 from bayes_esr.cache import cache_folder, replacing, source_digest
-from bayes_esr.fitting.compiling import TRACING, Kernels, bound, compile_flat, opened
+from bayes_esr.fitting.compiling import TRACING, Kernels, Opened, bound, compile_flat, opened
 from bayes_esr.fitting.welding import can_weld, compile_welded
 from bayes_esr.imprint import Imprint, array_digest
 
 _DIGEST_BYTES = 32
+_OURS = source_digest("expressions", "likelihoods", "fitting")  # now, in case it is upgraded while this code runs
 
 
 class SharedKernels(Kernels):
@@ -39,21 +40,20 @@ class SharedKernels(Kernels):
         with TRACING:
             known, foreign = self._imprint, self._imprint or self._foreign()
             self._imprint = foreign
-        if foreign.calls_out:
+        if foreign.is_opaque:
             return super()._compile(key, function, example, may_reorder)
         with suppress(OSError):
             return bound(_compiled(_read(_name(key, foreign, example)), may_reorder), list(foreign.arrays.values()))
         if known:  # a plug-in's closure may have changed since
             with TRACING:
                 foreign = self._foreign()
-        flat, arrays = opened(function, *example)
-        digests, shared = [array_digest(array) for array in arrays], list(foreign.arrays.values())
-        if any(np.size(array) and digest not in foreign.arrays for array, digest in zip(arrays, digests)):
-            return bound(compile_flat(flat, arrays, example), arrays)
+        traced, shared = opened(function, *example), list(foreign.arrays.values())
+        if not _holds_no_data(traced, foreign):
+            return traced.compiled(example)
 
         def kernel(shared: list[Any], *leaves: Any) -> Any:
             given = dict(zip(foreign.arrays, shared))
-            return flat([given.get(digest, array) for array, digest in zip(arrays, digests)], *leaves)
+            return traced([given.get(array_digest(array), array) for array in traced.arrays], *leaves)
 
         with TRACING:
             code = bytes(jax.export.export(jax.jit(kernel))(shared, *jax.tree.leaves(example)).serialize())
@@ -62,10 +62,24 @@ class SharedKernels(Kernels):
         return bound(_compiled(code, may_reorder), shared)
 
 
+def _holds_no_data(traced: Opened, foreign: Imprint) -> bool:
+    """Whether the imprint's arrays are all that the kernel takes, and none of them is also written into its code."""
+    taken, written = ({array_digest(a) for a in part if np.size(a)} for part in (traced.arrays, _written(traced.jaxpr)))
+    return taken <= foreign.arrays.keys() and written.isdisjoint(foreign.arrays)
+
+
+def _written(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that a jaxpr holds within itself, as literals or in an inner `jax.jit`."""
+    for equation in jaxpr.eqns:
+        yield from (each.val for each in equation.invars if np.ndim(getattr(each, "val", 0)))
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from (*getattr(inner, "consts", ()), *_written(inner))
+
+
 def _name(key: Hashable, foreign: Imprint, example: Any) -> str:
     shapes = [(np.shape(leaf), np.result_type(leaf).name) for leaf in jax.tree.leaves(example)]
-    ours = source_digest("expressions", "likelihoods", "fitting")
-    recipe = (ours, jax.__version__, jax.default_backend(), key, shapes, foreign.code)
+    recipe = (_OURS, jax.__version__, jax.default_backend(), key, shapes, foreign.code)
     return hashlib.sha256(repr(recipe).encode()).hexdigest()
 
 
