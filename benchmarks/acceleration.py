@@ -1,9 +1,8 @@
 """The radial acceleration relation: python benchmarks/acceleration.py [search] [mocks] [--complexity 9] [--mocks 3]"""
 
 import argparse
-import time
 
-from common import data_path
+from common import data_path, timed
 
 import bayes_esr as esr
 
@@ -21,11 +20,8 @@ PUBLISHED = {
 
 
 def timed_search(likelihood, complexity):
-    wall, cpu = time.perf_counter(), time.process_time()
-    results = esr.search(likelihood, "extended", complexity, progress=False)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    print(f"{len(results):,} rows up to complexity {complexity}: {wall:.0f} s, {cpu:.0f} CPU s (target at 9: 600 s)")
-    return results
+    with timed(f"The search to complexity {complexity}", "600 s at 9"):
+        return esr.search(likelihood, "extended", complexity, progress=False)
 
 
 def print_limits(results):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -42,30 +43,43 @@ def feynman(rows=100_000):
     return esr.Gaussian(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi))
 
 
+def mock_table(rows, variables=1, seed=0):
+    """Points, and a smooth function of them with noise of 0.01."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(1, 9, (rows, variables))
+    return x, x[:, 0] / (2 + x.mean(axis=1)) + random.normal(0, 0.01, rows)
+
+
 def radial_acceleration_table():
     """The 2,696 points as a plain table of logarithms, with error bars."""
     g_bar, g_obs, _, error = _table("sparc/RAR.dat")
     return esr.Gaussian(np.log10(g_bar), np.log10(g_obs), error / g_obs / np.log(10))
 
 
-def in_new_process(code, empty_caches=False):
-    """Wall seconds, peak gigabytes and the printed output of Python code, imports included."""
-    report = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        environment |= {"BAYES_ESR_CACHE": folder} if empty_caches else {}
-        command = [sys.executable, "-c", f"import bayes_esr as esr\n{code}\n{report}"]
-        start = time.perf_counter()
-        output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
-        *lines, kilobytes = output.splitlines()
-        return time.perf_counter() - start, int(kilobytes) / 2**20, "\n".join(lines)
+def in_new_process(code, cache=None):
+    """Wall seconds, peak gigabytes and the printed output of Python code, imports included.
+
+    `cache` is a folder for libraries and kernels, in place of the usual one.
+    """
+    report = "import atexit, resource; atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF)[2]))"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | ({"BAYES_ESR_CACHE": cache} if cache else {})
+    command = [sys.executable, "-c", f"{report}\nimport bayes_esr as esr\n{code}"]
+    start = time.perf_counter()
+    output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+    *lines, kilobytes = output.splitlines()
+    return time.perf_counter() - start, int(kilobytes) / 2**20, "\n".join(lines)
 
 
-def run_parts(*parts):
-    """Runs the functions named on the command line, or all of them."""
-    by_name = {part.__name__: part for part in parts}
-    for name in sys.argv[1:] or by_name:
-        if name not in by_name:
-            sys.exit(f"The parts are: {', '.join(by_name)}")
-        print(f"## {name}", flush=True)
-        by_name[name]()
+def cold_and_warm(code, repeats=1):
+    """`in_new_process` with empty caches, and then the median run with the caches that the first has filled."""
+    with tempfile.TemporaryDirectory() as cache:
+        cold = in_new_process(code, cache)
+        return cold, sorted(in_new_process(code, cache) for _ in range(repeats))[repeats // 2]
+
+
+@contextmanager
+def timed(label, target):
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    print(f"{label}: {wall:.1f} s, {cpu:.1f} CPU s (target: {target})", flush=True)

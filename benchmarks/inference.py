@@ -4,22 +4,14 @@ python benchmarks/inference.py [quadrature] [verify] [posterior] [rerank] [cover
 """
 
 import argparse
-import time
-from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
+from common import timed
 
 import bayes_esr as esr
 
 LCDM = "a0 + a1*x**3"
-
-
-@contextmanager
-def timed(name, target):
-    wall, cpu = time.perf_counter(), time.process_time()
-    yield
-    print(f"{name}: {time.perf_counter() - wall:.1f} s, {time.process_time() - cpu:.1f} CPU s (target: {target} s)")
 
 
 @cache
@@ -44,7 +36,7 @@ def verify(options):
     results = searched(options.complexity)
     for name in ("mdl", "laplace"):
         ranked = results if name == "mdl" else results.rerank(criterion=name)
-        with timed(f"verify(top=10), ranked by {name}", 90):
+        with timed(f"verify(top=10), ranked by {name}", "90 s"):
             table = ranked.verify(top=10)
         print(table.round(3).to_string(index=False))
         print(f"within 0.5 nat: {(table.difference.abs() < 0.5).sum()} (target: 8)")
@@ -53,14 +45,14 @@ def verify(options):
 def posterior(options):
     results = searched(options.complexity)
     for model in (results.best, results.find(LCDM)):
-        with timed(f"posterior() of {model.formula}", 20):
+        with timed(f"posterior() of {model.formula}", "20 s"):
             model.posterior()
 
 
 def rerank(options):
     results = searched(options.complexity)
     for name in ("laplace", "fbf"):
-        with timed(f"rerank to {name}", 20):
+        with timed(f"rerank to {name}", "20 s"):
             results.rerank(criterion=name)
 
 

@@ -2,8 +2,9 @@
 
 import argparse
 import sys
-import time
 from pathlib import Path
+
+from common import timed
 
 import bayes_esr as esr
 
@@ -34,10 +35,8 @@ if __name__ == "__main__":
     parser.add_argument("--katz", action="store_true", help="also rank under a Katz prior of order 9")
     options = parser.parse_args()
     for name in options.sets or KATZ_WINNERS:
-        wall, cpu = time.perf_counter(), time.process_time()
-        results = esr.search(esr.astro.inflation(), name, options.complexity, progress=False)
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        print(f"## {name}, complexity {options.complexity}: {wall:.0f} s, {cpu:.0f} CPU s (target at 8: 600 s)")
+        with timed(f"## {name}, complexity {options.complexity}", "600 s at 8"):
+            results = esr.search(esr.astro.inflation(), name, options.complexity, progress=False)
         print(f"best score {results.best.score:.2f} (target: -6.06 or lower)")
         report(results, (WINNER, *STANDARD))
         if options.katz:

@@ -1,4 +1,4 @@
-"""How often a default search misses an optimum.
+"""Tables for performance.py: how often a default search misses an optimum.
 
 A row is missed if its class comes out worse by over 0.1 nat in -log L, or equal in that and worse by over
 0.05 in score.
@@ -21,7 +21,7 @@ def row_of(results, formula):
 
 
 def count_misses(results, references):
-    """In words. A miss in score alone is usually a fit that stopped elsewhere on a ridge of equal likelihood."""
+    """In -log L, and in score alone, which is usually a fit that stopped elsewhere on a ridge of equal likelihood."""
     in_fit = in_score = 0
     for rank, (formula, cost, score) in enumerate(references, 1):
         row = row_of(results, formula)
@@ -30,7 +30,7 @@ def count_misses(results, references):
         in_fit, in_score = in_fit + is_worse, in_score + costs_more
         if is_worse or costs_more:
             print(f"  missed {rank}, {formula}: -log L {cost:.3f}; found {row.neg_log_likelihood:.3f}, {row}")
-    return f"{in_fit + in_score} ({in_fit} in -log L, {in_score} in score alone)"
+    return str(in_fit), str(in_score)
 
 
 def leading(results, top):
@@ -45,7 +45,7 @@ def witnesses():
     with common.data_path("../reference/chronometer_witnesses.csv").open() as file:
         rows = [(row["formula"], float(row["neg_log_likelihood"]), float(row["score"])) for row in csv.DictReader(file)]
     results = esr.search(esr.astro.chronometers(), max_complexity=10, progress=False)
-    print(f"{count_misses(results, rows)} of {len(rows)} witnesses missed (target 0)")
+    yield "chronometers, to 10", f"{len(rows)} optima found independently", *count_misses(results, rows)
 
 
 def tenfold_budget():
@@ -56,9 +56,8 @@ def tenfold_budget():
     }
     for name, (likelihood, top) in sets.items():
         reference = leading(search(likelihood, top, effort=10, seed=1), 100)
-        print(
-            f"{name}: {count_misses(search(likelihood, top), reference)} of the leading 100 missed (target 1 at most)"
-        )
+        missed = count_misses(search(likelihood, top), reference)
+        yield f"{name}, to {top}", "the leading 100 at `effort=10`, with another seed", *missed
 
 
 def stand_in():
@@ -66,13 +65,19 @@ def stand_in():
     sets = {
         "Nikuradse 1": (lambda: common.from_csv("nikuradse_1"), 8),
         "Nikuradse 2": (lambda: common.from_csv("nikuradse_2"), 9),
-        "radial acceleration": (common.radial_acceleration_table, 8),
+        "radial acceleration as a table of logarithms": (common.radial_acceleration_table, 8),
     }
     for name, (make, top) in sets.items():
         whole = make()
         whole.stand_in = lambda: None
         lost = count_misses(search(make(), top), leading(search(whole, top), 50))
-        print(f"{name}, complexity {top}: {lost} of the leading 50 lost (target 0)")
+        yield f"{name}, to {top}", "the leading 50 when screened on all the data", *lost
+
+
+def misses():
+    yield "Data", "Reference", "Missed in −log L", "In score alone"
+    for part in (witnesses, tenfold_budget, stand_in):
+        yield from part()
 
 
 NIST = {
@@ -94,6 +99,7 @@ NIST = {
 
 
 def nist():
+    ratios = []
     for name, formula in NIST.items():
         path = common.data_path(f"nist/{name}.dat")
         text = path.read_text()
@@ -103,12 +109,7 @@ def nist():
         y, x = np.log(y) if name == "Nelson" else y, np.transpose(x)
         likelihood = esr.Gaussian(x, y)
         models = (esr.fit(formula, likelihood, start=each) for each in (start, None))
-        aided, unaided = (np.sum((model.predict(x) - y) ** 2) / certified for model in models)
-        print(
-            f"{name:9} {len(start)} parameters; residual / certified: {aided:.7f} from start 2, {unaided:.7f} unaided",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    common.run_parts(witnesses, tenfold_budget, stand_in, nist)
+        ratios.append([np.sum((model.predict(x) - y) ** 2) / certified for model in models])
+    yield "Start", "Certified residual reached"
+    for label, column in zip(("NIST's second", "none"), np.transpose(ratios)):
+        yield label, f"{np.sum(column < 1.001)} of {len(column)}"

@@ -4,9 +4,9 @@ python benchmarks/priors.py [held-out] [estimate] [rerank] [--complexity 10]
 """
 
 import argparse
-import time
 
 import numpy as np
+from common import timed
 
 import bayes_esr as esr
 from bayes_esr.expressions import Alphabet, Domain, complexity, resolve_operators
@@ -37,13 +37,6 @@ def held_out(_):
         print(f"{name:10} {len(formulas):8} {size:6} {count:10.2f}", *(f"{each:7.2f}" for each in totals / size))
 
 
-def timed(label, target, work):
-    wall, cpu = time.perf_counter(), time.process_time()
-    result = work()
-    print(f"{label}: {time.perf_counter() - wall:.2f} s, {time.process_time() - cpu:.2f} CPU s (target {target})")
-    return result
-
-
 def estimate(max_complexity):
     """The prior's own part of a rerank: training, every class's cost, and 5,000 cheapest spellings."""
     library = load_library(resolve_operators("core"), max_complexity, Domain(("x",)))
@@ -55,13 +48,15 @@ def estimate(max_complexity):
         return [prior.tree_cost(prior.cheapest(library, int(form))) for form in heads[:: max(1, len(heads) // 5000)]]
 
     for order in (3, 9):
-        timed(f"The prior of order {order} on {len(heads):,} classes", "5 s at complexity 10", lambda n=order: work(n))
+        with timed(f"The prior of order {order} on {len(heads):,} classes", "5 s at complexity 10"):
+            work(order)
 
 
 def rerank(max_complexity):
     results = esr.search(esr.astro.chronometers(), max_complexity=max_complexity, progress=False)
     label = f"rerank of the chronometers at complexity {max_complexity}"
-    reranked = timed(label, "20 s at complexity 10", lambda: results.rerank(function_prior=esr.Katz("physics")))
+    with timed(label, "20 s at complexity 10"):
+        reranked = results.rerank(function_prior=esr.Katz("physics"))
     for model in reranked[:5]:
         print(f"  {model.score:8.2f}  {model.formula}")
 

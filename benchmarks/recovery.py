@@ -1,18 +1,14 @@
-"""How often we, Operon and eggp recover a known law from noisy data, at equal CPU time.
-
-    python benchmarks/recovery.py [--seconds 8] [--only tuning|held_out] [--alone]
+"""A table for performance.py: how often we, Operon and eggp recover a known law, at equal CPU time.
 
 A method's answer is its function of least description length, after a refit. It recovers the law if, with at most two
 spare parameters, it can fit noise-free values exactly. The data favour the law unless some method's answer is another
 function with a better score. Needs pyoperon and eggp. Each core takes one problem at a time.
 """
 
-import argparse
 import itertools
 import multiprocessing
 import os
 import re
-from functools import partial
 
 import numpy as np
 import peers
@@ -25,7 +21,7 @@ from bayes_esr.expressions import complexity, evaluate, parameter_names, parse, 
 UNARY = ("sqrt", "exp", "log")  # beside `core`
 SEEDED = {1: 7, 2: 6, 3: 6}  # by the number of variables: the deepest library of under 30,000 classes
 LONGEST, ROWS, NOISES = 15, 200, (0.001, 0.01, 0.1)  # the noise is a share of the law's spread
-SPARE = 2
+SECONDS, SPARE = 7, 2
 
 # Each is a formula and the range of its variables. Every third was kept aside until the tuning was over.
 LAWS = {
@@ -87,19 +83,18 @@ def is_law(tree, theta, name, likelihood):
     return bool(np.sqrt(np.mean(residuals(theta) ** 2)) < 1e-9)
 
 
-def contest(seconds, alone, problem):
+def contest(name, noise):
     """Whether the law is in our library, its own score, and each method's score, verdict and CPU time."""
-    name, noise = problem
     x, y, typed = peers.mock(*LAWS[name], ROWS, noise, seed=f"{name} {noise}")
     likelihood, seeded = esr.Gaussian(x, y), SEEDED[x.shape[1]]
     if (shape := (x.shape[1], len(likelihood.stand_in().x))) not in _WARM:
         peers.warm_up(likelihood, UNARY, seeded, LONGEST)
         _WARM.add(shape)
-    results, spent = peers.run_ours(likelihood, UNARY, seeded, LONGEST, seconds)
+    results, spent = peers.run_ours(likelihood, UNARY, seeded, LONGEST, SECONDS)
     best, scorer = results.best.candidate, results.scorer
     answers = {"ours": (best.score, best.tree, best.theta, spent)}
-    for method, run in () if alone else (("Operon", peers.run_operon), ("eggp", peers.run_eggp)):
-        trees, spent = run(likelihood, UNARY, LONGEST, seconds)
+    for method, run in (("Operon", peers.run_operon), ("eggp", peers.run_eggp)):
+        trees, spent = run(likelihood, UNARY, LONGEST, SECONDS)
         answers[method] = (*peers.best_scores(trees, scorer)[0], spent)
     outcomes = {
         m: (score, is_law(tree, theta, name, likelihood), spent) for m, (score, tree, theta, spent) in answers.items()
@@ -120,39 +115,29 @@ def contest(seconds, alone, problem):
     return inside, own, outcomes
 
 
-def summarise(label, records):
+def summary(label, records):
     favoured = [each for each in records if each[1] <= min(score for score, _, _ in each[2].values())]
-    inside = [each for each in favoured if each[0]]
-    print(f"## {label}: {len(records)} problems; the data favour the law in {len(favoured)}, {len(inside)} inside")
+    groups = (records, favoured, [each for each in favoured if each[0]])
     for method in records[0][2]:
-        counts = [sum(outcomes[method][1] for *_, outcomes in some) for some in (records, favoured, inside)]
+        counts = [f"{sum(outcomes[method][1] for *_, outcomes in some)} of {len(some)}" for some in groups]
         behind = [outcomes[method][0] - min(each[0] for each in outcomes.values()) for *_, outcomes in records]
-        print(
-            f"{method}: recovered {counts[0]}; {counts[1]} of the favoured; {counts[2]} of those inside. Within a nat "
-            f"of the best score in {np.sum(np.less(behind, 1))}, median {np.median(behind):.1f} behind. "
-            f"{np.mean([outcomes[method][2] for *_, outcomes in records]):.1f} CPU s"
-        )
+        spent = np.mean([outcomes[method][2] for *_, outcomes in records])
+        yield label, method, *counts, str(np.sum(np.less(behind, 1))), f"{np.median(behind):.1f}", f"{spent:.1f}"
 
 
 def take_core(free):
     os.sched_setaffinity(0, {free.get()})
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=8)
-    parser.add_argument("--only", choices=("tuning", "held_out"))
-    parser.add_argument("--alone", action="store_true", help="without the peers")
-    args = parser.parse_args()
-    groups = {"tuning": [name for name in LAWS if name not in HELD_OUT], "held_out": HELD_OUT}
-    context, everything = multiprocessing.get_context("spawn"), []
+def recovery():
+    yield (
+        *("Laws", "Method", "Recovered", "where the data favour the law", "and it is in our library"),
+        *("Within a nat of the best score", "Median nats behind", "CPU s"),
+    )
+    context = multiprocessing.get_context("spawn")
     free = context.Queue()
     for core in os.sched_getaffinity(0):
         free.put(core)
     with context.Pool(len(os.sched_getaffinity(0)), take_core, (free,)) as pool:
-        for label in [args.only] if args.only else groups:
-            problems = itertools.product(groups[label], NOISES)
-            records = pool.map(partial(contest, args.seconds, args.alone), problems, chunksize=1)
-            summarise(label, records)
-            everything += records
-    summarise("all", everything)
+        for label, names in (("tuning", [name for name in LAWS if name not in HELD_OUT]), ("held out", HELD_OUT)):
+            yield from summary(label, pool.starmap(contest, itertools.product(names, NOISES), chunksize=1))

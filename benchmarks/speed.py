@@ -1,7 +1,11 @@
-"""The search's speed beside the baseline's. Each search runs in a new process, imports included."""
+"""Tables for performance.py: our speed beside the baseline's, and through each interface."""
 
+import json
+import tempfile
 import time
+import timeit
 import warnings
+from pathlib import Path
 
 import common
 import numpy as np
@@ -50,89 +54,104 @@ def baseline_seconds(sample=100):
     return (time.process_time() - start) / len(trees), len(library.classes())
 
 
-def timed(code, label, target, empty_caches=False, repeats=3):
-    """Prints and returns the median time. With warm caches, an untimed run fills them first."""
-    if not empty_caches:
-        common.in_new_process(code)
-    runs = sorted(common.in_new_process(code, empty_caches) for _ in range(repeats))
-    seconds, gigabytes, output = runs[repeats // 2]
-    print(f"{label}: {seconds:.1f} s, {gigabytes:.2f} GB (target {target}) {output}", flush=True)
-    return seconds
-
-
 def headline():
     each, classes = baseline_seconds()
-    print(f"baseline: {each:.3f} CPU s a function")
-    warm = timed(CHRONOMETERS.format(10), "complexity 10", "30 s, 3 GB")
-    timed(CHRONOMETERS.format(10), "complexity 10, empty caches", "150 s", empty_caches=True, repeats=1)
-    print(f"speed-up: {each * BASELINE_FUNCTIONS / cores() / warm:,.0f} times (target 1,000)")
-    print(f"were the baseline given our {classes:,} classes: {each * classes / cores() / warm:,.0f} times")
+    cold, (warm, gigabytes, _) = common.cold_and_warm(CHRONOMETERS.format(10), repeats=3)
+    yield "", "Measured", "Target"
+    yield "baseline, for one function", f"{each:.2f} CPU s", ""
+    yield "our whole search, warm caches", f"{warm:.1f} s, {gigabytes:.1f} GB", "3 GB"
+    yield "the same with empty caches", f"{cold[0]:.1f} s", "150 s"
+    yield "**speed-up**", f"**{each * BASELINE_FUNCTIONS / cores() / warm:,.0f} times**", "1,000; the aim is 2,000"
+    yield f"were the baseline given our {classes:,} classes", f"{each * classes / cores() / warm:,.0f} times", ""
 
 
-def small():
-    timed(CHRONOMETERS.format(7), "complexity 7", "4 s")
-    timed(CHRONOMETERS.format(7), "complexity 7, empty caches", "30 s", empty_caches=True, repeats=1)
-    fresh = (
-        "import numpy as np; random = np.random.default_rng(); x = random.uniform(1, 9, random.integers(33, 49))\n"
-        "data = esr.Gaussian(x, x / (2 + x) + random.normal(0, 0.01, len(x)), 0.01)\n"
-        "esr.search(data, max_complexity=7, progress=False)"
+def _command(words):
+    return f"from bayes_esr.cli import main; main({words.split()!r})"
+
+
+def _search(likelihood, complexity):
+    return (
+        f"import common, numpy as np; results = esr.search({likelihood}, max_complexity={complexity}, progress=False)"
     )
-    timed(fresh, "complexity 7, a new data set each time", "8 s")
-    timed("esr.fit('a0 + a1*x**3', esr.astro.chronometers())", "a first fit", "3 s")
 
 
-def large_data():
-    code = (
-        "import common, numpy as np; data = common.feynman({})\n"
-        "best = esr.search(data, max_complexity=7, progress=False).best\n"
-        "print(best.formula, 'MSE', np.mean((best.predict(data.x) - data.y) ** 2))"
-    )
-    timed(code.format(100_000), "100,000 exact rows", "60 s, MSE 1e-24", repeats=1)
-    timed(code.format(1_000_000), "1,000,000 exact rows", "ten times that, 4 GB", repeats=1)
+TABLE = "import common, numpy as np; x, y = common.mock_table({}); "
+STUDENT = (
+    "esr.Custom(lambda f, w: dist.StudentT(4, f(x), w).log_prob(y).sum(), x, nuisance={'w': dist.LogUniform(1e-3, 1)})"
+)
+RUNS = {
+    "`bayes-esr --help`": (_command("--help"), "0.5 s"),
+    "importing `search`": ("esr.search", ""),
+    "a first `fit`": ("esr.fit('a0 + a1*x**3', esr.astro.chronometers())", "3 s"),
+    "`bayes-esr fit`": (_command("fit a0+a1*x**3 --dataset chronometers"), ""),
+    "`search` to 7": (CHRONOMETERS.format(7), "4 s"),
+    "`bayes-esr search` to 7": (_command("search --dataset chronometers --max-complexity 7 --quiet"), ""),
+    "to 7, 40 new rows in each run": (TABLE.format("40, seed=None") + _search("esr.Gaussian(x, y, 0.01)", 7), ""),
+    "`SymbolicRegressor` to 7, 1,000 rows of 2 variables": (
+        TABLE.format("1000, 2") + "esr.SymbolicRegressor().fit(x, y).predict(x)",
+        "",
+    ),
+    "to 7, a covariance matrix of 1,000 rows": (
+        TABLE.format(1000) + _search("esr.Gaussian(x, y, cov=1e-4 * (np.eye(1000) + 0.3 * np.exp(-abs(x - x.T))))", 7),
+        "",
+    ),
+    "to 7, 100,000 exact rows": (_search("common.feynman()", 7), "60 s"),
+    "to 7, 1,000,000 exact rows": (_search("common.feynman(10**6)", 7), "ten times that, 4 GB"),
+    "to 9, `Gaussian`, 48 rows": (TABLE.format(48) + _search("esr.Gaussian(x, y, 0.01)", 9), ""),
+    "the same under a `Custom` Student's t": (
+        TABLE.format(48) + "import numpyro.distributions as dist; " + _search(STUDENT, 9),
+        "five times that",
+    ),
+    "to 10, Pantheon+": (
+        _search("esr.astro.pantheon_plus(common.data_path('pantheon_plus'))", 10),
+        "three times the chronometers",
+    ),
+    "to 5, then 20 generations of `evolve`": (
+        CHRONOMETERS.format(5) + "; esr.evolve(results, generations=20, progress=False)",
+        "",
+    ),
+}
 
 
-def custom_likelihood():
-    code = (
-        "import numpy as np, numpyro.distributions as dist; x = np.linspace(1, 3, 48)\n"
-        "y = 3 * x**2 + 0.1 * np.random.default_rng(0).standard_t(4, 48)\n"
-        "print(esr.search({}, max_complexity=9, progress=False).best.formula)"
-    )
-    student = "esr.Custom(lambda f, w: dist.StudentT(4, f(x), w).log_prob(y).sum(), x, "
-    student += "nuisance={'w': dist.LogUniform(1e-3, 10)})"
-    timed(code.format("esr.Gaussian(x, y, 0.1)"), "Gaussian, complexity 9", "none", repeats=1)
-    timed(code.format(student), "Student's t", "five times that", repeats=1)
+def runs():
+    yield "", "Warm caches", "Empty caches", "Memory", "Target, warm"
+    for label, (code, target) in RUNS.items():
+        cold, (seconds, gigabytes, _) = common.cold_and_warm(code, repeats=3 if target in ("3 s", "4 s") else 1)
+        yield label, f"{seconds:.1f} s", f"{cold[0]:.1f} s", f"{gigabytes:.1f} GB", target
 
 
-def interface():
-    results = esr.search(esr.astro.chronometers(), max_complexity=10, progress=False)
-    calls = {
-        "find, in the library": lambda: results.find("a0 + a1*x**3"),
-        "find, outside it": lambda: results.find("a0 + a1*x + a2*x**2 + x**3"),
-        "to_dataframe": results.to_dataframe,
-        "pareto_front": results.pareto_front,
-        "print": lambda: str(results),
-        "averaged prediction at 200 points": lambda: results.predict(np.linspace(1, 3, 200)),
-        "rerank": lambda: results.rerank("laplace"),
-        "plot_fits": results.plot_fits,
-    }
-    for label, call in calls.items():
-        start = time.perf_counter()
-        call()
-        print(f"{label}: {time.perf_counter() - start:.2f} s", flush=True)
+def time_calls(likelihood, complexity):
+    """Prints, as JSON, the seconds of each call on a fresh search's results."""
+    results = esr.search(likelihood, max_complexity=complexity, progress=False)
+    with tempfile.TemporaryDirectory() as folder:
+        saved, page = Path(folder) / "run.esr", Path(folder) / "run.html"
+        calls = {
+            "printing": lambda: str(results),
+            "`find`, in the library": lambda: results.find("a0 + a1*x**3"),
+            "`find`, outside it": lambda: results.find("a0 + a1*x + a2*x**2 + x**3"),
+            "`to_dataframe()` of every row": results.to_dataframe,
+            "averaged `predict` at 200 points": lambda: results.predict(np.linspace(1, 3, 200)),
+            "`rerank` to `laplace`": lambda: results.rerank("laplace"),
+            "`rerank` to a Katz prior": lambda: results.rerank(function_prior=esr.Katz("physics")),
+            "`verify(top=10)`": lambda: results.verify(top=10),
+            "`posterior()`": results.best.posterior,
+            "`plot_fits()`": results.plot_fits,
+            "`plot_pareto()`": results.plot_pareto,
+            "`plot_band()`": results.plot_band,
+            "`report`": lambda: results.report(page),
+            "`save`": lambda: results.save(saved),
+            "`load`": lambda: esr.load(saved),
+            "`load`, with the likelihood": lambda: esr.load(saved, likelihood),
+            "`identify`, 10 digits": lambda: esr.identify(0.3989422804),
+        }
+        print(json.dumps({label: timeit.timeit(call, number=1) for label, call in calls.items()}))
 
 
-def twenty_searches():
-    code = (
-        "import resource, numpy as np; x = np.linspace(1, 3, 40)\n"
-        "for seed in range(20):\n"
-        "    y = 3 * x**2 + np.random.default_rng(seed).normal(0, 0.1, 40)\n"
-        "    esr.search(esr.Gaussian(x, y, 0.1), max_complexity=5, progress=False)\n"
-        "    seed % 5 == 4 and print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024, 'MB', end='; ')\n"
-        "print()"
-    )
-    seconds, _, output = common.in_new_process(code)
-    print(f"twenty searches at complexity 5: {seconds:.0f} s; peak memory after every fifth: {output}")
-
-
-if __name__ == "__main__":
-    common.run_parts(headline, small, large_data, custom_likelihood, interface, twenty_searches)
+def calls():
+    yield "", "Chronometers, to 10", "with empty caches", "5,000 rows, to 8", "with empty caches"
+    columns = []
+    for arguments in ("esr.astro.chronometers(), 10", "esr.Gaussian(*common.mock_table(5000), 0.01), 8"):
+        both = common.cold_and_warm(f"import common, speed; speed.time_calls({arguments})")
+        columns += [json.loads(output) for *_, output in both[::-1]]
+    for label in columns[0]:
+        yield label, *(f"{column[label]:.1f} s" for column in columns)

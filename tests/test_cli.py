@@ -227,3 +227,15 @@ def test_a_mistake_gets_one_line_and_no_search(run, monkeypatch, command, messag
     printed = run(command, code=1)
     assert not printed.out
     assert re.fullmatch(f"Error: .*({message}).*", printed.err.splitlines()[-1])
+
+
+def test_a_search_on_a_dask_scheduler_evolves_to_the_plain_table(run):
+    distributed = pytest.importorskip("dask.distributed")
+    command = f"search {LINE} --max-complexity 3 --evolve-complexity 7 --generations 2"
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        remote = rows(run, f"{command} --scheduler {cluster.scheduler_address}")
+        assert sum(worker.state.executed_count for worker in cluster.workers.values()) > 0
+    assert remote == rows(run, command)
+    assert any(row["origin"] == "evolved" and not row["exhaustive"] for row in remote)

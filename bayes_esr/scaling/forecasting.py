@@ -10,7 +10,7 @@ from bayes_esr.expressions import Domain, Operator
 from bayes_esr.fitting import Fitter, Source
 from bayes_esr.library import count_classes, count_trees, load_library
 
-_LONG = 5e6  # functions times the work of one evaluation: about a minute on two cores
+_LONG = 5e6  # functions times the work of one evaluation: about half a minute on two cores
 _SAMPLED_CLASSES = 20_000  # in the library from which the timed sample is drawn
 _SAMPLE_WORK = 2**16
 _AFTER_FIRST_HEAT = 1.6  # the whole search, in units of its first heat
