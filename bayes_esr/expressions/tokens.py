@@ -19,7 +19,7 @@ class Alphabet:
     variables: tuple[str, ...]
     operators: tuple[Operator, ...]
 
-    @property
+    @cached_property
     def first_operator(self) -> int:
         return FIRST_VARIABLE + len(self.variables)
 
@@ -40,13 +40,13 @@ class Alphabet:
     def tree(self, codes: Sequence[int] | np.ndarray) -> Tree:
         """The tree of one row without numbers. Its parameters are a0, a1, ... from left to right."""
         stack: list[Tree] = []
-        parameters = 0
-        for code in np.asarray(codes).tolist():
+        parameters, first_operator = 0, self.first_operator
+        for code in codes.tolist() if isinstance(codes, np.ndarray) else codes:
             if code == PARAMETER:
                 stack.append(Parameter(f"a{parameters}"))
                 parameters += 1
-            elif code >= self.first_operator:
-                op = self.operator(code)
+            elif code >= first_operator:
+                op = self.operators[code - first_operator]
                 stack[-op.arity :] = [Call(op, tuple(stack[-op.arity :]))]
             elif code != PAD:
                 stack.append(Variable(self.variables[code - FIRST_VARIABLE]))

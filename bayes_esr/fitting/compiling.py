@@ -55,7 +55,7 @@ class Opened(NamedTuple):
         return jax.tree.unflatten(jax.tree.structure(self.outputs), jax.core.eval_jaxpr(self.jaxpr, arrays, *leaves))
 
     def compiled(self, example: Any) -> Callable[..., Any]:
-        return bound(compile_flat(self, self.arrays, example), self.arrays)
+        return bound(compile_flat(self.__call__, self.arrays, example), self.arrays)
 
 
 def opened(function: Callable[..., Any], *example: Any) -> Opened:

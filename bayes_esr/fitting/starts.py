@@ -59,8 +59,11 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
     variable = random.integers(len(points), size=shape)
     x, spread = np.take_along_axis(points, variable, 0), np.ptp(sketch[0], axis=0)[variable]
 
+    def signs(shape: tuple[int, int]) -> np.ndarray:
+        return 2.0 * random.integers(2, size=shape) - 1
+
     def near_one(decades: float) -> np.ndarray:
-        return random.choice([-1.0, 1.0], shape) * 10 ** (decades * random.standard_normal(shape))
+        return signs(shape) * 10 ** (decades * random.standard_normal(shape))
 
     def slight() -> np.ndarray:
         """For a power so close to 1 that it acts as a logarithm, on the scale of the data or of their inverse."""
@@ -112,7 +115,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
         near_one(0.6),
         np.concatenate([values for values, _ in roles]),
         np.concatenate([uses for _, uses in roles]),
-        random.choice([-1.0, 1.0], (rows, POOL)),
+        signs((rows, POOL)),
         0.5 + 0.5 * random.standard_cauchy((rows, POOL)),
         random.random(POOL) < 0.5,
         random.uniform(1, 2, shape),

@@ -85,7 +85,8 @@ class Probe:
         wanted = evaluate(source, self.variables | dict(zip(parameter_names(source), generic)))
         order, flips = _arrangements(len(theta))
         names = parameter_names(target)
-        for points in (slice(1), slice(None)):  # one point rules out nearly all arrangements
+        # Of many arrangements, one point rules out nearly all.
+        for points in (slice(1), slice(None))[len(theta) < 3 :]:
             at = {name: column[points] for name, column in self.variables.items()}
             got = evaluate(target, at | dict(zip(names, _orbit(generic)[flips, order].T[:, :, None])))
             aim = np.broadcast_to(wanted, self.parameter.shape[1:])[points]

@@ -3,11 +3,13 @@
 import math
 from functools import cache
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.expressions import Call, Operator, Parameter, Tree, number_parameters
+from bayes_esr.expressions import Operator, Tree
+from bayes_esr.expressions.tokens import PARAMETER
 from bayes_esr.library.enumeration import AWKWARDNESS, OTHER_AWKWARDNESS
 from bayes_esr.library.library import Library
 
@@ -18,7 +20,7 @@ class _Spelling(NamedTuple):
     size: int
     awkwardness: int
     symbols: int
-    tree: Tree
+    codes: tuple[int, ...]  # postfix; few spellings are ever needed as trees
 
 
 class Members:
@@ -49,14 +51,14 @@ class Members:
         least = 3 if self.library.forms["parameters"][form] else 2
         room = size + 2 if self.by_shape else max(size, int(size * math.log(symbols) / math.log(least)))
         room = min(room, self.library.max_complexity)
-        return [number_parameters(spelling.tree) for spelling in self._spell(form, room)]
+        return [self.library.alphabet.tree(spelling.codes) for spelling in self._spell(form, room)]
 
     def _spell(self, form: int, room: int) -> list[_Spelling]:
         if (form, room) not in self._known:
             found: dict[object, _Spelling] = {}
-            for spelling in sorted(self._derive(form, room), key=lambda s: (s.size, s.awkwardness)):
+            for spelling in sorted(self._derive(form, room), key=itemgetter(0, 1)):
                 if self.by_shape:
-                    found.setdefault(spelling.tree, spelling)
+                    found.setdefault(spelling.codes, spelling)
                 elif all(kept.symbols & ~spelling.symbols for kept in found.values()):
                     found[spelling.symbols] = spelling
             self._known[form, room] = list(found.values())[:_MOST_SPELLINGS]
@@ -72,7 +74,7 @@ class Members:
         library, alphabet = self.library, self.library.alphabet
         if self._sizes[form] == 1:
             code = int(library.forms["code"][form])
-            return [_Spelling(1, 0, 1 << code, alphabet.tree([code]))]
+            return [_Spelling(1, 0, 1 << code, (code,))]
         found = []
         for code, left, right, least in self._ways(form):
             extra = room - least
@@ -84,21 +86,23 @@ class Members:
                 size = 1 + args[0].size + (args[1].size if op.arity == 2 else 0)
                 if size <= room:
                     symbols = 1 << code | args[0].symbols | args[-1].symbols
-                    found.append(_join(op, args, size, symbols))
+                    found.append(_join(op, code, args, size, symbols))
                     if op.commutative:
-                        found.append(_join(op, args[::-1], size, symbols))
+                        found.append(_join(op, code, args[::-1], size, symbols))
         return found
 
 
-def _join(op: Operator, args: tuple[_Spelling, ...], size: int, symbols: int) -> _Spelling:
-    awkwardness = 4 * AWKWARDNESS.get(op.name, OTHER_AWKWARDNESS) + sum(arg.awkwardness for arg in args)
+def _join(op: Operator, code: int, args: tuple[_Spelling, ...], size: int, symbols: int) -> _Spelling:
+    first, last = args[0], args[-1]
+    awkwardness = 4 * AWKWARDNESS.get(op.name, OTHER_AWKWARDNESS) + first.awkwardness
+    if op.arity == 1:
+        return _Spelling(size, awkwardness, symbols, (*first.codes, code))
     if op.name in AWKWARDNESS:
-        first, last = args[0].tree, args[1].tree
         # a0*x*x reads better than a0*(x*x) or x*a0*x
-        awkwardness += 2 * (isinstance(last, Call) and last.operator is op)
-        awkwardness += op.commutative and isinstance(last, Parameter)
-        awkwardness += op.name == "*" and not isinstance(first, Parameter) and args[0].size < args[1].size
-    return _Spelling(size, awkwardness, symbols, Call(op, tuple([arg.tree for arg in args])))
+        awkwardness += 2 * (last.codes[-1] == code)
+        awkwardness += op.commutative and last.codes[-1] == PARAMETER
+        awkwardness += op.name == "*" and first.codes[-1] != PARAMETER and first.size < last.size
+    return _Spelling(size, awkwardness + last.awkwardness, symbols, (*first.codes, *last.codes, code))
 
 
 class _Index:

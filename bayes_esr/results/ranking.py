@@ -1,5 +1,6 @@
 """A search's table as plain data: a few refined rows, and columns for the many that were only screened."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -78,7 +79,7 @@ class Ranking:
     def including(self, candidates: Sequence[Candidate], fitter: Fitter) -> "Ranking":
         """With more refined rows. Rows that are one function become one, and repeated curves are marked."""
         pool = [*self.leaders, *candidates]
-        order = sorted(range(len(pool)), key=lambda i: _merit(pool[i], fitter))
+        order = _by_merit(pool, fitter)
         leaders: list[Candidate] = []
         rows: list[int] = []
         for index, twin in zip(order, find_twins([pool[i] for i in order], fitter)):
@@ -159,5 +160,11 @@ class Ranking:
         return int(np.argmax(self._order == len(self.leaders) + place[0])) if len(place) else None
 
 
-def _merit(candidate: Candidate, fitter: Fitter) -> tuple[float, int, str]:
-    return float(rounded(candidate.score)), complexity(candidate.tree), to_text(candidate.tree, fitter.domain)
+def _by_merit(candidates: Sequence[Candidate], fitter: Fitter) -> list[int]:
+    """Their indices by score, then by complexity, and then by text, which is slow to write and seldom needed."""
+    merits = list(
+        zip(rounded([each.score for each in candidates]).tolist(), (complexity(each.tree) for each in candidates))
+    )
+    counts = Counter(merits)
+    texts = [to_text(each.tree, fitter.domain) if counts[merit] > 1 else "" for each, merit in zip(candidates, merits)]
+    return sorted(range(len(candidates)), key=lambda i: (merits[i], texts[i]))

@@ -134,7 +134,7 @@ def screen(
             break
     # The narrowest optima are those of three or more parameters, and few such classes are among the leaders.
     hard = np.sort([index for index in order[:_WATCHED] if counts[index] >= 3]).astype(int)
-    for _ in range(_LAST_HEATS):
+    for _ in range(_LAST_HEATS if len(hard) else 0):
         race(hard, "Racing the hardest again", length=1.5)
     return Screening(library, heads, fits)
 
