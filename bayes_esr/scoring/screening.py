@@ -25,7 +25,8 @@ _BUDGET = 4  # for heats that follow up discoveries, in fits per class with para
 _BUDGET_WORK = 1e8  # and at most, in fits times the work of one evaluation
 _MOST_HEATS = 20
 _LAST_HEATS = 16
-_BY_FIT_ALONE = 0.2  # of those places go by -log L, for the sake of other criteria and priors
+_SIMPLEST = 0.004  # the share of the classes with parameters that gets those heats, however they have fared
+_BY_FIT_ALONE = 0.2  # of a heat's places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
 _CHUNK_WORK = 2**21  # and their number times the work of one evaluation
 _LONG = 8000  # classes, from which a screening repays compiling more kernels
@@ -133,9 +134,11 @@ def screen(
         if level == len(widths):
             break
     # The narrowest optima are those of three or more parameters, and few such classes are among the leaders.
-    hard = np.sort([index for index in order[:_WATCHED] if counts[index] >= 3]).astype(int)
+    # The simplest classes join them, since the prior would put any good optimum of theirs near the top.
+    leaders, simplest = order[:_WATCHED], leading(np.where(counts, function_costs, np.inf), int(_SIMPLEST * fitted))
+    hard = np.union1d(leaders[counts[leaders] >= 3], simplest)
     for _ in range(_LAST_HEATS if len(hard) else 0):
-        race(hard, "Racing the hardest again", length=1.5)
+        race(hard, "Racing the hardest and the simplest again", length=1.5)
     return Screening(library, heads, fits)
 
 
