@@ -191,3 +191,13 @@ def test_an_operator_redefined_under_its_old_name_gets_a_new_library(tmp_path, m
         for apply in (jnp.sinh, jnp.negative)
     ]
     assert sizes == [6, 5]  # a0, x, x + x, a0 + x, g(x), and g(g(x)) unless that is x
+
+
+@pytest.mark.parametrize(("operators", "complexity"), [("- * pow log", 11), ("core log", 10)])
+def test_a_deep_library_keeps_different_short_families_apart(operators, complexity):
+    """Long trees such as a*(x - x) and log(a**x)/log(b**x) are where false equalities start, and they spread."""
+    library = load_library(resolve_operators(operators), complexity, POSITIVE)
+    families = ["a", "a*x", "a - x", "a**x", "x**a", "a*x**b", "a*log(x)", "a - b*log(x)", "a - x**b", "a - b*x"]
+    heads = [library.classify(parse(text.replace("a", "a0").replace("b", "a1"))) for text in families]
+    assert None not in heads
+    assert len(set(heads)) == len(families)

@@ -19,9 +19,8 @@ _KEPT_BYTES = 2**28  # of probe values; those of longer forms are recomputed fro
 AWKWARDNESS = {"+": 0, "*": 0, "-": 2, "/": 3}
 OTHER_AWKWARDNESS = 4
 
-_CANDIDATE = np.dtype(
-    [("key", np.int64), ("digest", np.uint64), ("tame", bool), ("constant", bool), ("positive", bool)]
-)
+_TRAITS = ("digest", "tame", "constant", "positive", "logged")
+_CANDIDATE = np.dtype([("key", np.int64), *((name, FORM[name]) for name in _TRAITS)])
 
 
 def enumerate_levels(operators: tuple[Operator, ...], domain: Domain) -> Iterator[Library]:
@@ -99,6 +98,7 @@ class _Builder:
         alphabet, forms = self.library.alphabet, self.library.forms
         from_tame = np.all([forms["tame"][i] for i in ids], axis=0)
         from_constants = np.all([forms["constant"][i] for i in ids], axis=0)
+        from_logged = np.any([forms["logged"][i] for i in ids], axis=0)
         from_zero = np.any([~arg[:, 0].any(axis=1) & forms["constant"][i] for i, arg in zip(ids, args)], axis=0)
         for op in alphabet.operators:
             if op.arity != len(ids):
@@ -108,7 +108,8 @@ class _Builder:
                 block = np.zeros(len(values), _CANDIDATE)
                 block["key"] = self.library.key(alphabet.codes[op.name], *ids[::order])
                 block["digest"], block["tame"] = self.probe.digest(values)
-                block["tame"] &= from_tame
+                block["logged"] = from_logged | self.probe.is_logged(values)
+                block["tame"] &= from_tame & ~(block["logged"] & (values.shape[1] > 4))
                 block["constant"] = from_constants
                 if values.shape[1] == 1:
                     flat = values[:, 0]
@@ -156,7 +157,7 @@ class _Builder:
         code, left, right = self.library.unpack(candidates["key"])
         binary = alphabet.arities[code] == 2
         forms = np.zeros(len(candidates), FORM)
-        for name in ("digest", "tame", "constant", "positive"):
+        for name in _TRAITS:
             forms[name] = candidates[name]
         forms["code"], forms["left"], forms["right"], forms["size"], forms["needed"] = (
             code,

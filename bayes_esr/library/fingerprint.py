@@ -68,6 +68,20 @@ class Probe:
             digest = (digest ^ (digest >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + column
         return digest, tame
 
+    @staticmethod
+    def is_logged(values: np.ndarray) -> np.ndarray:
+        """Whether each tree is a multiple of the logarithm of one of its parameters, or some other odd function of it.
+
+        Beside a second parameter, such a tree can deceive the fingerprint: here log(a)/log(b) is always 1 or -1.
+        """
+        found, stride = np.zeros(len(values), bool), 1
+        while stride < values.shape[1]:
+            t, minus, reciprocal = (values[:, turn * stride, 0] for turn in range(3))
+            with np.errstate(invalid="ignore", over="ignore"):
+                found |= (t == minus) & (np.abs(t + reciprocal) < 1e-9 * np.abs(t))
+            stride *= 4
+        return found
+
     def values(self, tree: Tree) -> np.ndarray:
         """Of one tree, which may hold numbers and repeat its parameters."""
         names = parameter_names(tree)

@@ -67,10 +67,23 @@ def join_classes(library: Library) -> None:
     forms = library.forms
     # A parameter can stand for any constant, so exp(a) or a*a adds nothing to it.
     constants = np.flatnonzero(forms["constant"] & (forms["parameters"] > 0))
-    _join(forms, [(constants, np.full_like(constants, LONE_PARAMETER))])
-    _join(forms, list(_instances(library)))
-    while _join(forms, [_congruent(library)]):
+    _join(forms, constants, np.full_like(constants, LONE_PARAMETER))
+    _equate(forms, *(np.concatenate(side) for side in zip(*_instances(library))))
+    while _equate(forms, *_congruent(library)):
         pass
+
+
+def _equate(forms: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Merge the classes of equal forms where that is safe, and say whether any were apart.
+
+    A wrong merge spreads to all that is built on it, so two kinds of form are never a bridge between classes.
+    A constant such as a*0 is only a part of the lone parameter's family. And log(a**x) is a*x only where a**x does
+    not overflow.
+    """
+    is_apart = forms["logged"] | forms["constant"] & (forms["parameters"] > 0)
+    is_apart[LONE_PARAMETER] = False
+    kept = ~is_apart[ours] & ~is_apart[theirs]
+    return _join(forms, ours[kept], theirs[kept])
 
 
 def _instances(library: Library) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -113,13 +126,13 @@ def _congruent(library: Library) -> tuple[np.ndarray, np.ndarray]:
     return outcomes[:-1][same], outcomes[1:][same]
 
 
-def _join(forms: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
+def _join(forms: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Merge the classes of each pair, and say whether any were apart."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     head = forms["head"]
-    ours, theirs = (head[np.concatenate(side)] for side in zip(*pairs))
+    ours, theirs = head[ours], head[theirs]
     if (ours == theirs).all():
         return False
     graph = coo_array((np.ones(len(ours), bool), (ours, theirs)), shape=(len(forms),) * 2)

@@ -28,6 +28,7 @@ FORM = np.dtype(
         ("tame", bool),
         ("constant", bool),  # the same at every point, whatever its parameters
         ("positive", bool),
+        ("logged", bool),  # it is built on a multiple of a parameter's logarithm
         ("needed", bool),  # false if its class has a form as short with fewer parameters
         ("head", np.int32),  # the form that stands for its class
     ]
