@@ -1,7 +1,10 @@
 """Runs us, Operon and eggp for a given CPU time, and scores what each finds by our description length."""
 
+import json
 import math
 import re
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -19,6 +22,13 @@ from bayes_esr.scoring.criteria import description_cost
 
 _EGGP = {"exp": "exp", "sin": "sin", "sqrt": "sqrtabs", "log": "logabs"}
 _EGGP_MARGIN = 5  # seconds by which eggp stops short of its max_time
+_RUN_EGGP = """
+import json, sys, time, eggp, numpy
+settings, x, y = json.load(sys.stdin)
+began = time.process_time()
+texts = list(eggp.EGGP(**settings).fit(numpy.array(x), numpy.array(y)).results["Expression"])
+print(json.dumps([texts, time.process_time() - began]))
+"""
 
 
 def mock(formula, limits, rows, noise, seed):
@@ -70,15 +80,21 @@ def run_operon(likelihood, unary, longest, seconds, seed=0):
 
 def run_eggp(likelihood, unary, longest, seconds):
     """The trees of its Pareto front. Its limit is on wall time, so give it a core to itself. It takes no seed."""
-    from eggp import EGGP
-
     symbols = ",".join(["add,sub,mul,div,powerabs,recip", *(_EGGP[name] for name in unary)])
-    model = EGGP(gen=10**6, maxSize=longest, nonterminals=symbols, max_time=round(seconds) + _EGGP_MARGIN)
-    began, names = time.process_time(), likelihood.variables
-    texts = [
-        text.lower().replace("recip", "inv") for text in model.fit(likelihood.x, likelihood.y).results["Expression"]
-    ]
-    spent = time.process_time() - began
+    settings = {"gen": 10**6, "maxSize": longest, "nonterminals": symbols, "max_time": round(seconds) + _EGGP_MARGIN}
+    job, names = json.dumps([settings, likelihood.x.tolist(), likelihood.y.tolist()]), likelihood.variables
+    try:  # now and then it never returns, so it has a process of its own
+        done = subprocess.run(
+            [sys.executable, "-c", _RUN_EGGP],
+            input=job,
+            stdout=subprocess.PIPE,
+            text=True,
+            check=True,
+            timeout=10 * seconds,
+        )
+    except subprocess.TimeoutExpired:
+        return _trees(["1"], names), 10 * seconds
+    texts, spent = json.loads(done.stdout.splitlines()[-1].lower().replace("recip", "inv"))
     return _trees([re.sub(r"x(\d)", lambda x: names[int(x[1])], text) for text in texts], names), spent
 
 
