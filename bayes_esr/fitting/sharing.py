@@ -1,7 +1,7 @@
 """Kernels that are traced once, for all likelihoods of the same form and for later runs.
 
 Tracing a kernel takes about a second, and JAX's own cache only starts after it. But a kernel is our code around a
-small foreign part: the likelihood, the user's operators, a prior. So the imprint of that part, which is quick to take,
+small foreign part: the likelihood and the user's operators. So the imprint of that part, which is quick to take,
 names the kernel, and the arrays in it are the kernel's arguments.
 """
 
