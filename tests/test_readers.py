@@ -73,7 +73,7 @@ ORDINARY = {
     "footnote": CSV + "\nSource: a survey of 2022\n",
     "excel's hint": "sep=;\n" + EUROPEAN,
     "markdown": "|z|H|H_err|\n|---|---|---|\n" + "".join(f"|{line.replace(',', ' | ')}|\n" for line in BODY.split()),
-    "gzip": gzip.compress(CSV.encode()),
+    "gzip": gzip.compress(CSV.encode(), mtime=0),
 }
 
 
@@ -125,7 +125,7 @@ def test_short_greek_names_are_utf_8(write):
         (bytes(range(256)), "not a table"),
         (b"PK\x03\x04 cut short", "not an xlsx"),
         (b"\x93NUMPY cut short", "not a whole array"),
-        (gzip.compress(CSV.encode())[:30], "damaged"),
+        (gzip.compress(CSV.encode(), mtime=0)[:30], "damaged"),
     ],
 )
 def test_a_fault_is_named_with_its_place(write, text, message):
