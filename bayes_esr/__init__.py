@@ -22,10 +22,13 @@ __all__ = ["astro", *(name for name in _HOME_OF if name != "SymbolicRegressor")]
 
 
 def __getattr__(name: str) -> Any:
+    if name not in (*_HOME_OF, "astro"):
+        raise AttributeError(f"module 'bayes_esr' has no attribute {name!r}")
+    # From deep in a chain of imports JAX can take twice as long: CPython then maps and unmaps a block of its stack
+    # for every call in one of JAX's loops.
+    importlib.import_module("jax")
     if name == "astro":
         return importlib.import_module("bayes_esr.astro")
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'bayes_esr' has no attribute {name!r}")
     return getattr(importlib.import_module(f"bayes_esr.{_HOME_OF[name]}"), name)
 
 

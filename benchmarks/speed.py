@@ -134,7 +134,7 @@ def time_calls(likelihood, complexity):
             "`rerank` to `laplace`": lambda: results.rerank("laplace"),
             "`rerank` to a Katz prior": lambda: results.rerank(function_prior=esr.Katz("physics")),
             "`verify(top=10)`": lambda: results.verify(top=10),
-            "`posterior()`": results.best.posterior,
+            "`posterior()`": next(model for model in results if model.parameters).posterior,
             "`plot_fits()`": results.plot_fits,
             "`plot_pareto()`": results.plot_pareto,
             "`plot_band()`": results.plot_band,

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 import pytest
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import special, stats
 
 import bayes_esr as esr
-from bayes_esr.inference import verify
+from bayes_esr.inference import nested, verify
 from bayes_esr.inference.density import Density
 
 X = np.linspace(1, 3, 12)
@@ -101,3 +101,38 @@ def test_numpyros_own_sampler(roots):
         log_z, error = model.evidence(sampler="numpyro")
         assert abs(log_z - by_quadrature(model, lambda a: a * X**2)) < 3 * error < 0.6
     assert not jax.config.jax_enable_x64
+
+
+def conjugate_log_z(model, design, y, sigma):
+    """Of a linear model, by completing the square."""
+    widths = np.array([3 * max(abs(value), model.errors[name]) for name, value in model.parameters.items()])
+    scaled, target = design * widths / sigma, y / sigma
+    precision, pull = scaled.T @ scaled + np.eye(len(widths)), scaled.T @ target
+    gain = pull @ np.linalg.solve(precision, pull) - np.linalg.slogdet(precision)[1]
+    return stats.norm.logpdf(y, 0, sigma).sum() + gain / 2
+
+
+def test_large_data_are_explored_on_the_stand_in_and_corrected_on_every_row(monkeypatch):
+    random = np.random.default_rng(1)
+    x = random.uniform(1, 3, (3000, 2))
+    y = x @ [2, -0.5] + 0.1 * random.standard_normal(3000)
+    model = esr.fit("a0*x0 + a1*x1", esr.Gaussian(x, y), start=[2, -0.5])
+    explored, run = [], nested.run
+    monkeypatch.setattr(nested, "run", lambda density, *args: explored.append(type(density)) or run(density, *args))
+    log_z, error = model.evidence()
+
+    low, high = model.likelihood.nuisance["noise"].bounds
+    logs = np.log(model.nuisance["noise"]) + np.linspace(-0.1, 0.1, 101)
+    exact = special.logsumexp([conjugate_log_z(model, x, y, np.exp(u)) for u in logs], b=0.002 / (high - low))
+    assert abs(log_z - exact) < 3 * error < 0.5
+    assert explored and Density not in explored
+
+
+def test_a_misleading_stand_in_does_not_bend_the_evidence():
+    x = np.linspace(1, 3, 60)
+    y = 2 * x + 0.3 * np.random.default_rng(2).standard_normal(60)
+    likelihood = esr.Gaussian(x, y, 0.3)
+    likelihood.stand_in = lambda: esr.Gaussian(x[:4], y[:4], 0.003)
+    model = esr.fit("a0*x", likelihood, start=[2])
+    log_z, error = model.evidence()
+    assert abs(log_z - conjugate_log_z(model, x[:, None], y, 0.3)) < 3 * error < 0.3

@@ -21,10 +21,10 @@ def is_definite(curvature: np.ndarray, rounding: float) -> np.ndarray:
     return np.linalg.eigvalsh(correlation(curvature)[0]).min(axis=-1, initial=1) > rounding * size
 
 
-def has_full_rank(curvature: np.ndarray) -> bool:
+def has_full_rank(curvature: np.ndarray) -> np.ndarray:
     """Whether no direction that has curvature is a combination of the others."""
-    size = len(curvature)
-    return size < 2 or bool(np.abs(np.linalg.eigvalsh(correlation(curvature)[0])).min() > _ROUNDING * size)
+    size = curvature.shape[-1]
+    return np.abs(np.linalg.eigvalsh(correlation(curvature)[0])).min(axis=-1, initial=1) > _ROUNDING * size
 
 
 def marginalise(hessian: np.ndarray, count: int) -> np.ndarray:
@@ -45,3 +45,10 @@ def covariance(curvature: np.ndarray, regular: np.ndarray | bool) -> np.ndarray:
     inverse = np.linalg.inv(np.where(np.asarray(regular)[..., None, None], scaled, identity))
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         return np.where(inverse == 0, 0, inverse / scales[..., :, None] / scales[..., None, :])
+
+
+def errors_and_covariance(curvature: np.ndarray, regular: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Of parameters whose curvature is per change of one of their `units`."""
+    relative = covariance(curvature, regular)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.sqrt(relative.diagonal(0, -2, -1)) * units, relative * units[..., None, :] * units[..., None]

@@ -17,7 +17,7 @@ from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
 from bayes_esr.fitting.programs import Programs, Shape, Source
 from bayes_esr.fitting.sharing import SharedKernels
-from bayes_esr.fitting.starts import POOL, draw
+from bayes_esr.fitting.starts import POOL, Draws, draw, nearby
 from bayes_esr.imprint import imprint
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.machine import cores
@@ -35,6 +35,11 @@ class Heat(NamedTuple):
     nuisance: np.ndarray  # coordinates from which the free nuisances start
     length: float = 1
     is_long: bool = False  # it has enough functions to repay a kernel for each number of parameters
+    is_local: bool = False  # it searches only around the incumbents
+
+    def draws(self, slots: int, rows: int) -> Draws:
+        table = draw(self.seed, self.sketch, slots, rows)
+        return nearby(table, self.seed) if self.is_local else table
 
 
 class Rough(NamedTuple):
@@ -118,7 +123,7 @@ class Engine:
         """One heat for every function. `incumbents` holds the best parameters so far, or NaN."""
         fits = Rough.blank(len(source.codes), int(source.slots().max(initial=0)), len(self.objective.free))
         best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
-        draws, nuisances = cache(partial(draw, heat.seed, heat.sketch)), self._nuisance_starts(heat)
+        draws, nuisances = cache(heat.draws), self._nuisance_starts(heat)
 
         def plan_for(slots: int, room: int) -> Plan:
             lanes = 1 if not slots else 32 if self.work <= _SMALL else 8

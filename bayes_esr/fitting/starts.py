@@ -123,6 +123,13 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
     )
 
 
+def nearby(draws: Draws, seed: tuple[int, ...]) -> Draws:
+    """The table for a heat in which every start lies close to the incumbent."""
+    random, shape = np.random.default_rng(seed), draws.inherits.shape
+    factors = 1 + 10 ** random.uniform(-3, -0.5, POOL) * random.standard_normal(shape)
+    return draws._replace(targets=np.full(POOL, np.nan), inherits=factors)
+
+
 def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Programs, incumbent: Array) -> Array:
     """Shape (POOL, slots). The first is the incumbent, the best fit so far, unless that is NaN."""
     sweeps = _Sweeps(alphabet, temporaries, draws, program)

@@ -17,6 +17,8 @@ from bayes_esr.scoring import Candidate, Scorer
 from bayes_esr.scoring.laplace import Laplace
 from bayes_esr.scoring.optimum import Optimum
 
+_MISSED = 5  # nats below the best fit, beside one for each dimension, at which a run has not found its peak
+
 
 def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
     """A model without arguments. It has a site for each parameter and nuisance, and the factor "log_likelihood".
@@ -36,7 +38,7 @@ def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
         }
         nuisance = {name: numpyro.sample(name, spec.prior) for name, spec in likelihood.nuisance.items()}
         f = Function.of(candidate.tree, likelihood.variables, theta)
-        numpyro.factor("log_likelihood", _log_likelihood(likelihood, f, nuisance))
+        numpyro.factor("log_likelihood", defined_log_prob(likelihood, f, nuisance))
 
     return model
 
@@ -53,7 +55,7 @@ def checked(candidate: Candidate, scorer: Scorer) -> Candidate:
     return candidate
 
 
-def _log_likelihood(likelihood: Likelihood, f: Function, nuisance: dict[str, Array]) -> Array:
+def defined_log_prob(likelihood: Likelihood, f: Function, nuisance: dict[str, Array]) -> Array:
     value = likelihood.log_prob(f, **nuisance)
     return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
@@ -63,6 +65,7 @@ class Member(NamedTuple):
 
     program: Programs
     widths: Any  # by slot; 0 for the unused ones
+    likeness: Any = None  # the arrays that a `Surrogate` adds
 
 
 class Density:
@@ -106,12 +109,20 @@ class Density:
         with jax.enable_x64(True):
             return -mode.fit.cost - sum(float(prior.log_prob(mode.nuisance[name])) for name, prior in measured.items())
 
+    def is_near_peak(self, index: int, log_likelihood: float) -> bool:
+        return bool(log_likelihood > self.peak(index) - _MISSED - self.dimensions(index))
+
+    def mode_values(self, index: int) -> np.ndarray:
+        """Of the slots and the nuisances."""
+        mode = self.modes[index]
+        return np.r_[self.lineup.padded(mode.theta), list(mode.nuisance.values())]
+
     def dimensions(self, index: int) -> int:
         return len(self.candidates[index].theta) + len(self.nuisance)
 
     def run(self, kernel: Callable[..., Any], settings: tuple[Any, ...], *args: Any) -> Any:
         """``kernel(self, *settings, *args)``, compiled once for each setting, likelihood, prior and size of lineup."""
-        key = (kernel, settings, self.lineup.shape, self.scorer.parameter_prior)
+        key = (type(self), kernel, settings, self.lineup.shape, self.scorer.parameter_prior)
         return run_compiled(self.scorer.fitter, key, partial(kernel, self, *settings), *args)
 
     def priors(self) -> list[Any]:
@@ -160,5 +171,7 @@ class Density:
         return f, dict(zip(self.nuisance, values[self.slots :]))
 
     def log_likelihood(self, member: Member, position: Array) -> Array:
-        padded = self.scorer.fitter.whole.objective.likelihood
-        return _log_likelihood(padded, *self.arguments(member, self.values(member, position)))
+        return self.log_likelihood_at(member, self.values(member, position))
+
+    def log_likelihood_at(self, member: Member, values: Array) -> Array:
+        return defined_log_prob(self.scorer.fitter.whole.objective.likelihood, *self.arguments(member, values))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayes_esr.expressions import to_text
-from bayes_esr.inference import nested
+from bayes_esr.inference import surrogate
 from bayes_esr.inference.density import Density
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import cores
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = ("rank", "formula", "laplace_log_z", "nested_log_z", "error", "difference", "verdict")
-_MISSED = 5  # nats below the best fit at which a run has not found its peak
 
 
 class Evidence(NamedTuple):
@@ -62,8 +61,9 @@ def verify(candidates: Sequence[Candidate], scorer: Scorer, tolerance: float = 0
     if not defined:
         return pd.DataFrame(columns=list(COLUMNS))
     density, rows = Density([each for _, each in defined], scorer), []
+    approximations = density.laplace.minus_log_z(density.modes, density.optima)
     for index, ((log_z, error), reached) in enumerate(_sample(density, **options)):
-        laplace = -density.laplace.minus_log_z(density.modes[index], density.optima[index])
+        laplace = -approximations[index]
         difference, verdict = laplace - log_z, "inconclusive"
         if abs(difference) <= tolerance and error <= tolerance:
             verdict = "agree"
@@ -89,24 +89,23 @@ def _sample(
         runs = 4 if sampler == "blackjax" else 1
     check_whole_numbers(live_points=(live_points, 50), runs=(runs, 1), seed=(seed, 0))
     check_whole_numbers(steps=(1 if steps is None else steps, 1))
-    run, threads = nested.run, cores()
+    run, threads = surrogate.run, cores()
     if sampler == "numpyro":
         from bayes_esr.inference.numpyro_nested import load
 
         run, threads = load(), 1
     modes = density.modes
 
-    def one(task: tuple[int, int]) -> nested.Run:
+    def one(task: tuple[int, int]) -> tuple[float, ...]:
         index, number = task
         if not density.dimensions(index):
-            return nested.Run(-modes[index].fit.cost, 0, -modes[index].fit.cost)
-        return run(density, index, live_points, steps, (seed, number))
+            return -modes[index].fit.cost, 0, -modes[index].fit.cost
+        return run(density, index, live_points, steps, (seed, number))[:3]
 
     with ThreadPoolExecutor(threads) as pool:
         done = np.array(list(pool.map(one, np.ndindex(len(modes), runs)))).reshape(len(modes), runs, 3)
     results = []
     for index, (log_z, errors, highest) in enumerate(done.transpose(0, 2, 1)):
         variance = max(np.mean(errors**2), log_z.var(ddof=1) if runs > 1 else 0) / runs
-        reached = highest.min() > density.peak(index) - _MISSED - density.dimensions(index)
-        results.append((Evidence(float(log_z.mean()), math.sqrt(variance)), bool(reached)))
+        results.append((Evidence(float(log_z.mean()), math.sqrt(variance)), density.is_near_peak(index, highest.min())))
     return results

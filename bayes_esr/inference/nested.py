@@ -23,6 +23,7 @@ class Run(NamedTuple):
     log_z: float
     error: float
     highest: float  # the greatest log L that it met
+    draws: np.ndarray | None = None  # positions from the posterior, as many as there were live points
 
 
 def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> Run:
@@ -43,7 +44,7 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
         threshold = np.sort(values)[live_points // 2 - 1]
         if threshold == values.max():
             break
-        tally.bury(values, threshold)
+        tally.bury(position, values, threshold)
         position, values = density.run(
             _step, (live_points,), member, next_key(random), np.int32(steps), position, values
         )
@@ -51,8 +52,8 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
         above = np.flatnonzero(values > threshold)
         kept = np.where(values > threshold, np.arange(live_points), random.choice(above, live_points))
         position, values = position[kept], values[kept]
-    tally.bury(values, math.inf)
-    return Run(tally.log_z, math.sqrt(tally.variance + variance), float(values.max()))
+    tally.bury(position, values, math.inf)
+    return Run(tally.log_z, math.sqrt(tally.variance + variance), float(values.max()), tally.draws(random))
 
 
 def defined_draws(
@@ -85,18 +86,25 @@ class _Tally:
         self.log_volume, self.log_z = log_volume, -math.inf
         self._counts: list[np.ndarray] = []
         self._masses: list[np.ndarray] = []
+        self._positions: list[np.ndarray] = []
         self._sizes = np.arange(live_points, 0, -1)
 
-    def bury(self, values: np.ndarray, threshold: float) -> None:
+    def bury(self, position: np.ndarray, values: np.ndarray, threshold: float) -> None:
         """The live points up to the threshold die in turn, with none replaced in between."""
-        dead = np.sort(values[values <= threshold])
+        order = np.argsort(values)[: np.count_nonzero(values <= threshold)]
+        dead = values[order]
         counts = self._sizes[: len(dead)]
         volumes = self.log_volume - np.r_[0, np.cumsum(1 / counts)]
         shells = volumes[:-1] + np.where(counts > 1, np.log(-np.expm1(-1 / counts)), 0)
         self._counts.append(counts)
+        self._positions.append(position[order])
         self._masses.append(dead + shells)
         self.log_volume = float(volumes[-1])
         self.log_z = float(np.logaddexp(self.log_z, np.logaddexp.reduce(dead + shells)))
+
+    def draws(self, random: np.random.Generator) -> np.ndarray:
+        shares = np.exp(np.concatenate(self._masses) - np.concatenate(self._masses).max())
+        return random.choice(np.concatenate(self._positions), len(self._sizes), p=shares / shares.sum())
 
     @property
     def variance(self) -> float:

@@ -94,7 +94,6 @@ def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
     mode, member, specs = density.modes[index], density.members[index], density.nuisance
     if not mode.is_defined or not np.isfinite(mode.fit.penalty):
         raise ValueError("The likelihood is undefined where parameter_prior comes nearest to the best fit. Widen it.")
-    values = np.r_[density.lineup.padded(mode.theta), list(mode.nuisance.values())]
     fitted = np.r_[: mode.count, [density.slots + list(specs).index(name) for name in mode.loose]].astype(int)
     units = np.r_[unit(mode.theta), [mode.nuisance[name] if specs[name].logarithmic else 1 for name in mode.loose]]
     hessian = np.zeros((density.size, density.size))
@@ -103,7 +102,7 @@ def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
     sizes[fitted] = units
     with np.errstate(divide="ignore"):
         errors = sizes / np.sqrt(np.diagonal(hessian))
-    centre, slopes, least = density.run(_place, (), member, values, errors)
+    centre, slopes, least = density.run(_place, (), member, density.mode_values(index), errors)
     scaled, scales = curvature.correlation(hessian * np.outer(slopes / sizes, slopes / sizes) + np.diag(least))
     precisions, axes = np.linalg.eigh(scaled)
     # A direction that the data leave free is as wide as its prior at the most.

@@ -45,13 +45,20 @@ class Members:
 
     def spellings(self, form: int) -> list[Tree]:
         """The shortest and plainest first."""
+        return [self.library.alphabet.tree(spelling.codes) for spelling in self._listed(form)]
+
+    def cheapest(self, form: int) -> Tree:
+        """The first of the spellings with the least k log n, for k nodes and n symbols."""
+        best = min(self._listed(form), key=lambda each: each.symbols.bit_count() ** each.size)
+        return self.library.alphabet.tree(best.codes)
+
+    def _listed(self, form: int) -> list[_Spelling]:
         size = int(self._sizes[form])
         # Under k log n a longer tree wins only with fewer symbols, and it needs an operator and its leaves.
         symbols = int(self.library.forms["symbols"][form]).bit_count()
         least = 3 if self.library.forms["parameters"][form] else 2
         room = size + 2 if self.by_shape else max(size, int(size * math.log(symbols) / math.log(least)))
-        room = min(room, self.library.max_complexity)
-        return [self.library.alphabet.tree(spelling.codes) for spelling in self._spell(form, room)]
+        return self._spell(form, min(room, self.library.max_complexity))
 
     def _spell(self, form: int, room: int) -> list[_Spelling]:
         if (form, room) not in self._known:

@@ -45,10 +45,8 @@ class Screened(NamedTuple):
     def candidates(self, index: np.ndarray) -> list[Candidate]:
         codes, fits, defined = self.codes[index], self.fits.take(index), np.isfinite(self.score[index])
         theta = np.where(defined[:, None], fits.theta, np.nan)
-        relative = curvature.covariance(fits.curvature, curvature.is_definite(fits.curvature, rounding=1e-7))
-        with np.errstate(all="ignore"):
-            errors = np.sqrt(relative.diagonal(0, -2, -1)) * unit(theta)
-            covariance = relative * unit(theta)[:, None] * unit(theta)[..., None]
+        regular = curvature.is_definite(fits.curvature, rounding=1e-7)
+        errors, covariance = curvature.errors_and_covariance(fits.curvature, regular, unit(theta))
         counts, heads = np.count_nonzero(codes == PARAMETER, axis=1).tolist(), self.heads[index].tolist()
         costs = zip(*(column[index].tolist() for column in self[4:]))
         return [

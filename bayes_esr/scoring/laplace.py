@@ -15,7 +15,7 @@ from bayes_esr.fitting.objective import unit
 from bayes_esr.likelihoods.nuisance import Nuisance, prior_range
 from bayes_esr.scoring.criteria import Criterion
 from bayes_esr.scoring.edges import log_edge_integral
-from bayes_esr.scoring.optimum import Optimum, polish_trees
+from bayes_esr.scoring.optimum import Optimum, polish_trees, spreads
 
 _WIDTH = 3  # of the default prior, in units of the parameter or its error, whichever is larger
 _CLEAR = 3  # errors between a nuisance and its bounds, beyond which it is integrated as a Gaussian
@@ -71,8 +71,8 @@ class Laplace(Criterion):
 
     def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
         optima = [self._likeliest_mirror(each) for each in optima]
-        modes = self.modes(optima, fitter)
-        return [(self.minus_log_z(mode, best) - best.fit.cost, best) for mode, best in zip(modes, optima)]
+        values = self.minus_log_z(self.modes(optima, fitter), optima)
+        return [(value - best.fit.cost, best) for value, best in zip(values, optima)]
 
     def widths(self, theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """Each parameter divided by its width follows `prior`, or by default a standard normal."""
@@ -81,7 +81,7 @@ class Laplace(Criterion):
     def modes(self, optima: Sequence[Optimum], fitter: Fitter) -> list[Optimum]:
         """The maximum of the posterior that lies nearest each maximum of the likelihood."""
         starts = [self._inside(self._likeliest_mirror(each).theta) for each in optima]
-        widths = [self.widths(each.theta, each.errors) for each in optima]
+        widths = [self.widths(each.theta, spread.errors) for each, spread in zip(optima, spreads(optima))]
         free = fitter.whole.objective.free
         nuisance = np.array([[each.coordinates[name] for name in free] for each in optima])
         trees = [each.tree for each in optima]
@@ -101,14 +101,17 @@ class Laplace(Criterion):
             return optimum
         return optimum.mirrored(optimum.mirrors[self.log_prior(optimum.mirrors * optimum.theta).sum(axis=1).argmax()])
 
-    def minus_log_z(self, mode: Optimum, best: Optimum) -> float:
-        """Of one function, given the maxima of its posterior and of its likelihood."""
+    def minus_log_z(self, modes: Sequence[Optimum], optima: Sequence[Optimum]) -> list[float]:
+        """Of each function, given the maxima of its posterior and of its likelihood."""
+        return list(map(self._minus_log_z, modes, optima, (spread.is_regular for spread in spreads(optima))))
+
+    def _minus_log_z(self, mode: Optimum, best: Optimum, is_regular: bool) -> float:
         if not mode.is_defined or not np.isfinite(mode.fit.penalty):
             return math.inf
         count, units, specs = mode.count, unit(mode.theta), mode.fitter.likelihood.nuisance
         hessian = self.hessian(mode)
         # Correlations and mirror images both raise Z. A singular fit gets neither, so redundancy never pays.
-        regular = best.is_regular and bool(curvature.is_definite(hessian, rounding=1e-16))
+        regular = is_regular and bool(curvature.is_definite(hessian, rounding=1e-16))
         if not regular:
             hessian = np.diag(np.diagonal(hessian))
         errors = np.sqrt(np.diagonal(curvature.covariance(hessian, True)))

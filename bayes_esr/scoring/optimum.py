@@ -1,10 +1,12 @@
 """A polished fit, read as a statement about its parameters."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -68,32 +70,9 @@ class Optimum:
         return curvature.marginalise(self.hessian, self.count)
 
     @cached_property
-    def is_regular(self) -> bool:
-        """Whether the data fix every parameter.
-
-        Away from the very optimum the exact Hessian of a redundant pair is only nearly singular, so the
-        Gauss-Newton matrix, which is singular to rounding error, is tested too.
-        """
-        steering = self._without_held(self.fit.steering, self.fitter.whole.objective.free)
-        return bool(
-            (np.diagonal(steering)[: self.count] != 0).all()
-            and (np.diagonal(self.information) > 0).all()
-            and curvature.has_full_rank(steering)
-            and curvature.is_definite(self.information, rounding=1e-16)
-        )
-
-    @cached_property
-    def relative_covariance(self) -> np.ndarray:
-        return curvature.covariance(self.information, self.is_regular)
-
-    @property
-    def covariance(self) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return self.relative_covariance * unit(self.theta) * unit(self.theta)[:, None]
-
-    @property
-    def errors(self) -> np.ndarray:
-        return np.sqrt(np.diagonal(self.relative_covariance)) * unit(self.theta)
+    def steering(self) -> np.ndarray:
+        """The Gauss-Newton matrix, likewise without the nuisances that are held."""
+        return self._without_held(self.fit.steering, self.fitter.whole.objective.free)
 
     @cached_property
     def mirrors(self) -> np.ndarray:
@@ -117,6 +96,36 @@ class Optimum:
         )
         fit = self.fit._replace(position=self.fit.position * every, hessian=hessian, steering=steering)
         return Optimum(self.tree, fit, self.fitter)
+
+
+class Spread(NamedTuple):
+    """How well the data fix a fit's parameters. It `is_regular` if they fix every one."""
+
+    is_regular: bool
+    errors: np.ndarray
+    covariance: np.ndarray
+
+
+def spreads(optima: Sequence[Optimum]) -> list[Spread]:
+    """Those of one size are worked out together, which is many times quicker.
+
+    Away from the very optimum the exact Hessian of a redundant pair is only nearly singular, so the
+    Gauss-Newton matrix, which is singular to rounding error, is tested too.
+    """
+    groups, found = defaultdict(list), {}
+    for index, each in enumerate(optima):
+        groups[each.count, len(each.steering)].append((index, each.information, each.steering, unit(each.theta)))
+    for (count, _), group in groups.items():
+        index, information, steering, units = map(np.array, zip(*group))
+        is_regular = (
+            (steering.diagonal(0, 1, 2)[:, :count] != 0).all(axis=1)
+            & (information.diagonal(0, 1, 2) > 0).all(axis=1)
+            & curvature.has_full_rank(steering)
+            & curvature.is_definite(information, rounding=1e-16)
+        )
+        parts = is_regular.tolist(), *curvature.errors_and_covariance(information, is_regular, units)
+        found.update(zip(index.tolist(), map(Spread, *parts)))
+    return [found[index] for index in range(len(optima))]
 
 
 def polish_trees(

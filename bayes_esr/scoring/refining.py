@@ -84,7 +84,7 @@ class Refiner:
             trees.append(plain if moved is None else cheapest)
             starts.append(theta if moved is None else moved)
         optima = scorer.polish(trees, starts, scorer.fitter.whole_nuisance(fits.nuisance))
-        if thorough and optima:
+        if thorough:
             optima = scorer.challenge(optima, heats=2 if len(optima) > 1 else 12)
 
         # A class's other forms hold other parameters, so they are fitted afresh, with the head's as a hint.
@@ -96,6 +96,8 @@ class Refiner:
         ]
         hints = [np.resize(optima[row].theta, library.forms["parameters"][form]) for row, form in others]
         optima += scorer.fit([self._cheapest(form) for _, form in others], hints)
+        if thorough:
+            optima = scorer.hop(optima)
         owners = [*enumerate(heads), *others]
 
         respelled = [
@@ -114,6 +116,8 @@ class Refiner:
         return [replace(_best(members), head=head) for members, head in zip(scored, heads)]
 
     def _cheapest(self, form: int) -> Tree:
+        if not self.scorer.function_prior.by_shape:
+            return self.members.cheapest(form)
         return self.scorer.function_prior.cheapest(self.library, form) or self._spellings(form)[0]
 
     def _spellings(self, form: int) -> list[Tree]:

@@ -13,15 +13,17 @@ import numpy as np
 from bayes_esr.expressions import Alphabet, Call, Operator, Tree, nodes, parameter_names
 from bayes_esr.expressions.operators import NEGATE, is_reserved
 from bayes_esr.fitting import fitter_for
+from bayes_esr.fitting.engine import Heat
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.scoring.criteria import Criterion, DescriptionLength, FractionalBayesFactor
 from bayes_esr.scoring.laplace import Laplace
-from bayes_esr.scoring.optimum import POLISH_STEPS, Optimum, polish_trees, stacked
+from bayes_esr.scoring.optimum import POLISH_STEPS, Optimum, Spread, polish_trees, spreads, stacked
 from bayes_esr.scoring.priors import FunctionPrior, NodeCount
 
 CRITERIA = ("mdl", "laplace", "fbf")
 Status = Literal["ok", "singular", "duplicate", "screened", "undefined"]
 _THOROUGH_HEATS, _THOROUGH_STEPS = 6, 3000
+_MOST_HOPS = 5
 _MOST_CHALLENGED = 20_000  # work of one evaluation, beyond which a race on all the data takes too long
 Origin = Literal["exhaustive", "snapped", "evolved", "typed"]
 
@@ -147,13 +149,30 @@ class Scorer:
 
     def challenge(self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS) -> list[Optimum]:
         """Races on all the data, which has optima that a stand-in smooths away. Each fit stays or improves."""
+        return self._rerun(optima, [self.fitter.heat(self.seed, 2, n, whole=True) for n in range(heats)], steps)
+
+    def hop(self, optima: Sequence[Optimum], steps: int = POLISH_STEPS) -> list[Optimum]:
+        """Likewise from starts close around each fit, for as long as that helps.
+
+        A cusp or a pole that lies among the data has a local optimum between every two rows.
+        """
+        found, moving = list(optima), [index for index, each in enumerate(optima) if each.is_defined and each.count]
+        for number in range(_MOST_HOPS):
+            heat = self.fitter.heat(self.seed, 3, number, whole=True)._replace(is_local=True)
+            before = list(found)
+            for index, optimum in zip(moving, self._rerun([found[index] for index in moving], [heat], steps)):
+                found[index] = optimum
+            moving = [index for index in moving if found[index].fit.cost < before[index].fit.cost - 0.01]
+        return found
+
+    def _rerun(self, optima: Sequence[Optimum], heats: Sequence[Heat], steps: int) -> list[Optimum]:
         fitter, trees = self.fitter, [each.tree for each in optima]
-        if fitter.whole.work > _MOST_CHALLENGED:
+        if not optima or fitter.whole.work > _MOST_CHALLENGED:
             return list(optima)
         source = fitter.source(trees)
         theta = stacked([each.theta if each.is_defined else each.theta * np.nan for each in optima], 1)
-        for number in range(heats):
-            fits = fitter.whole.race(source, fitter.heat(self.seed, 2, number, whole=True), theta)
+        for heat in heats:
+            fits = fitter.whole.race(source, heat, theta)
             theta = fits.incumbents()
         starts = [row[: each.count] for row, each in zip(fits.theta, optima)]
         found = self.polish(trees, starts, fits.nuisance, steps)
@@ -180,7 +199,7 @@ class Scorer:
         best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
         if start is None and self.fitter.has_stand_in:
             best = self.challenge([best], _THOROUGH_HEATS, _THOROUGH_STEPS)[0]
-        return self.score([best])[0]
+        return self.score(self.hop([best], _THOROUGH_STEPS) if start is None else [best])[0]
 
     def score(self, optima: Sequence[Optimum], origin: Origin = "typed") -> list[Candidate]:
         """Of a fit's mirror images, the one with the most positive parameters is shown."""
@@ -190,16 +209,19 @@ class Scorer:
             else each
             for each in optima
         ]
-        costs = iter(self.criterion.costs([each for each in shown if each.is_defined], self.fitter))
-        return [self._candidate(*(next(costs) if each.is_defined else (math.nan, each)), origin) for each in shown]
+        costed = self.criterion.costs([each for each in shown if each.is_defined], self.fitter)
+        rows = (self._row(*pair, spread, origin) for pair, spread in zip(costed, spreads([fit for _, fit in costed])))
+        return [next(rows) if each.is_defined else self._undefined(each, origin) for each in shown]
 
-    def _candidate(self, parameter_cost: float, optimum: Optimum, origin: Origin) -> Candidate:
-        tree, theta, function_cost = optimum.tree, optimum.theta, self.function_prior.tree_cost(optimum.tree)
-        if not optimum.is_defined:
-            unknown = theta * np.nan
-            costs = (math.inf, function_cost, math.nan, math.inf)
-            return Candidate(tree, unknown, unknown, np.outer(unknown, unknown), *costs, "undefined", origin=origin)
+    def _row(self, parameter_cost: float, optimum: Optimum, spread: Spread, origin: Origin) -> Candidate:
+        function_cost = self.function_prior.tree_cost(optimum.tree)
         score = self.criterion.weight * optimum.fit.cost + function_cost + parameter_cost
         costs = (optimum.fit.cost, function_cost, parameter_cost, score)
-        status: Status = "ok" if optimum.is_regular else "singular"
-        return Candidate(tree, theta, optimum.errors, optimum.covariance, *costs, status, optimum.nuisance, origin)
+        status: Status = "ok" if spread.is_regular else "singular"
+        fit = (optimum.theta, spread.errors, spread.covariance)
+        return Candidate(optimum.tree, *fit, *costs, status, optimum.nuisance, origin)
+
+    def _undefined(self, optimum: Optimum, origin: Origin) -> Candidate:
+        tree, unknown = optimum.tree, optimum.theta * np.nan
+        costs = (math.inf, self.function_prior.tree_cost(tree), math.nan, math.inf)
+        return Candidate(tree, unknown, unknown, np.outer(unknown, unknown), *costs, "undefined", origin=origin)

@@ -24,7 +24,7 @@ _WATCHED = 150  # leading classes, among which a better optimum is a discovery
 _BUDGET = 4  # for heats that follow up discoveries, in fits per class with parameters
 _BUDGET_WORK = 1e8  # and at most, in fits times the work of one evaluation
 _MOST_HEATS = 20
-_LAST_HEATS = 16
+_LAST_HEATS, _LOCAL_HEATS = 16, 2
 _SIMPLEST = 0.004  # the share of the classes with parameters that gets those heats, however they have fared
 _BY_FIT_ALONE = 0.2  # of a heat's places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
@@ -99,11 +99,11 @@ def screen(
         codes = library.alphabet.translate(library.codes(heads[chunk]), fitter.alphabet)
         return Job(number, heat, heads[chunk], Source(codes), fits.take(chunk).incumbents())
 
-    def race(chosen: np.ndarray, description: str, length: float) -> None:
+    def race(chosen: np.ndarray, description: str, length: float, is_local: bool = False) -> None:
         advance = progress.stage(description, effort * len(chosen))
         chunks = [chosen[start : start + size] for start in range(0, len(chosen), size)]
         for number in itertools.islice(numbers, effort):
-            heat = fitter.heat(seed, 0, number, length=length)._replace(is_long=len(heads) > _LONG)
+            heat = fitter.heat(seed, 0, number, length=length)._replace(is_long=len(heads) > _LONG, is_local=is_local)
             for chunk, found in zip(chunks, runner(fitter.rough, (job(number, heat, chunk) for chunk in chunks))):
                 fits.improve(chunk, found)
                 advance(len(chunk))
@@ -139,6 +139,10 @@ def screen(
     hard = np.union1d(leaders[counts[leaders] >= 3], simplest)
     for _ in range(_LAST_HEATS if len(hard) else 0):
         race(hard, "Racing the hardest and the simplest again", length=1.5)
+    # A cusp or a pole that lies among the data has a local optimum between every two rows.
+    for _ in range(_LOCAL_HEATS):
+        leaders = ranking()[: widths[-1]]
+        race(leaders[counts[leaders] > 0], "Searching around the best", length=1.5, is_local=True)
     return Screening(library, heads, fits)
 
 
