@@ -56,6 +56,13 @@ def test_published_fits(sparc, formula, start, wanted, neg_log_likelihood):
         assert model.asymptotes().zero.behaviour == "constant"
 
 
+@pytest.mark.parametrize(
+    ("formula", "published"), [("x + pow(a0*(a1 + x), a2)", -1268.9), ("pow(a0 - pow(a1 - x, a2), a3)", -1271.1)]
+)
+def test_a_cusp_among_the_data_finds_its_published_place_unaided(sparc, formula, published):
+    assert esr.fit(formula, sparc, operators=EXTENDED).neg_log_likelihood == pytest.approx(published, abs=0.06)
+
+
 def test_the_public_table_holds_the_same_galaxies(data_folder, sparc):
     public = radial_acceleration(data_folder / "sparc/RAR.mrt")
     assert public.n_data == 2693

@@ -201,3 +201,17 @@ def test_a_deep_library_keeps_different_short_families_apart(operators, complexi
     heads = [library.classify(parse(text.replace("a", "a0").replace("b", "a1"))) for text in families]
     assert None not in heads
     assert len(set(heads)) == len(families)
+
+
+@pytest.mark.parametrize(
+    ("operators", "pairs"),
+    [
+        ("exp_log", [("a0*exp(x)", "exp(a0 + x)"), ("exp(a0*x)", "a0**x"), ("a0*x**a1", "pow(a0*x, a1)")]),
+        ("extended", [("a0*sqrt(x)", "sqrt(a0*x)"), ("a0*square(x)", "square(a0*x)")]),
+    ],
+)
+def test_a_deep_library_keeps_the_sign_of_an_amplitude_and_the_range_of_a_rate(operators, pairs):
+    """sqrt(square(a*x + x + x)) looks like its argument unless some probe has a below -2."""
+    library = load_library(resolve_operators(operators), 9, POSITIVE)
+    for pair in pairs:
+        assert len({None, *(library.classify(parse(text)) for text in pair)}) == 3, pair

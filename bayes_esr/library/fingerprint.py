@@ -16,6 +16,7 @@ from bayes_esr.expressions.operators import ADD, SUBTRACT
 # Wide, so that |u| is told from u wherever a short u changes sign.
 _POSITIVE = (0.7713, 1.2309, 0.3137, 1.9173, 0.0419, 4.3291, 0.0037, 11.719, 2.7851, 131.37)
 _NEGATIVE = (-0.6491, -1.4177, -0.1193, -3.6413, -14.231)
+_LARGE = (23.417, 5.2931)  # parameters for the same purpose: otherwise a*x + x + x would never be negative
 _FREQUENCIES = np.array([2.3, 7.1])
 _QUANTUM = 2.0**-34
 _TAME = 1e3
@@ -35,6 +36,7 @@ class Probe:
             column = np.resize(pool, count) * random.uniform(0.96, 1.04, count)
             self.variables[name] = random.permutation(column) if index else column
         t = random.uniform(1.15, 1.9, count)
+        t[:2] = _LARGE
         self.parameter = np.stack([t, -t, 1 / t, -1 / t])
         self._weights = random.normal(size=(count, 2)) / np.sqrt(count)
 

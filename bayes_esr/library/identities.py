@@ -12,7 +12,7 @@ from bayes_esr.library.library import ABSENT, LONE_PARAMETER, Library
 # U is a form without parameters, and P is one that is also positive.
 #
 # pow(a, a*F) = pow(a, F) is true and is left out: where x is near 1e20, only the longer side can be held in
-# floating point.
+# floating point. So is log(a*F) = a + log(F), from which pow(a, F) = exp(a*F) would follow.
 IDENTITIES = """
     a*(a*F) = a*F
     a*(a/F) = a/F
@@ -47,7 +47,6 @@ IDENTITIES = """
     a*sqrt(a*F) = a*sqrt(F)
     a*square(a*F) = a*square(F)
     cube(a*F) = a*cube(F)
-    log(a*F) = a + log(F)
     pow(sqrt(F), a) = pow(F, a)
     pow(square(F), a) = pow(F, a)
     pow(exp(F), a) = exp(a*F)

@@ -15,6 +15,7 @@ from bayes_esr.scoring.screening import Screening
 _MOST_LEADERS, _FEWEST_LEADERS = 1000, 60
 _LEADERS_WORK = 1.5e6  # the number of leaders times the work of one evaluation
 _CHALLENGE_WORK = 1.5e5  # likewise, for those that also race on all the data
+_MOST_CHALLENGED = 60
 _MOST_REFINED = 4  # times the number of leaders, for the sake of classes that merely might be among them
 _MARGIN = 1.0  # nats by which a class may beat its estimate
 _SPELLINGS_SCORED = 8  # of one form, where the criterion tells them apart
@@ -66,7 +67,8 @@ class Refiner:
         if self.scorer.fitter.has_stand_in:
             # The leaders race on all the data, and so do those that would lead had the stand-in not misled them,
             # as it does when a fit hides a pole between its points.
-            count, ranked = int(_CHALLENGE_WORK / work), np.argsort([each.score for each in done], kind="stable")
+            count = min(int(_CHALLENGE_WORK / work), _MOST_CHALLENGED)
+            ranked = np.argsort([each.score for each in done], kind="stable")
             order = np.union1d(ranked[:count], np.arange(min(count, len(done))))
             for place, candidate in zip(order, self.refine(queue[order], thorough=True)):
                 done[place] = min(done[place], candidate, key=lambda each: each.score)
@@ -84,8 +86,9 @@ class Refiner:
             trees.append(plain if moved is None else cheapest)
             starts.append(theta if moved is None else moved)
         optima = scorer.polish(trees, starts, scorer.fitter.whole_nuisance(fits.nuisance))
+        heats = 3 if len(optima) > 1 else 12
         if thorough:
-            optima = scorer.challenge(optima, heats=2 if len(optima) > 1 else 12)
+            optima = scorer.challenge(optima, heats)
 
         # A class's other forms hold other parameters, so they are fitted afresh, with the head's as a hint.
         others = [
@@ -95,9 +98,8 @@ class Refiner:
             for form in self.members.forms(head)[1:]
         ]
         hints = [np.resize(optima[row].theta, library.forms["parameters"][form]) for row, form in others]
-        optima += scorer.fit([self._cheapest(form) for _, form in others], hints)
-        if thorough:
-            optima = scorer.hop(optima)
+        fitted = scorer.fit([self._cheapest(form) for _, form in others], hints)
+        optima += scorer.hop(fitted, heats) if thorough else fitted
         owners = [*enumerate(heads), *others]
 
         respelled = [

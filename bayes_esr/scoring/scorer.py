@@ -23,7 +23,6 @@ from bayes_esr.scoring.priors import FunctionPrior, NodeCount
 CRITERIA = ("mdl", "laplace", "fbf")
 Status = Literal["ok", "singular", "duplicate", "screened", "undefined"]
 _THOROUGH_HEATS, _THOROUGH_STEPS = 6, 3000
-_MOST_HOPS = 5
 _MOST_CHALLENGED = 20_000  # work of one evaluation, beyond which a race on all the data takes too long
 Origin = Literal["exhaustive", "snapped", "evolved", "typed"]
 
@@ -148,38 +147,29 @@ class Scorer:
         return polish_trees(self.fitter, trees, starts, nuisance, steps)
 
     def challenge(self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS) -> list[Optimum]:
-        """Races on all the data, which has optima that a stand-in smooths away. Each fit stays or improves."""
-        return self._rerun(optima, [self.fitter.heat(self.seed, 2, n, whole=True) for n in range(heats)], steps)
+        """Races afresh on all the data, which has optima that a stand-in smooths away. Each fit stays or improves.
 
-    def hop(self, optima: Sequence[Optimum], steps: int = POLISH_STEPS) -> list[Optimum]:
-        """Likewise from starts close around each fit, for as long as that helps.
-
-        A cusp or a pole that lies among the data has a local optimum between every two rows.
+        The old fit stays out of the race: on rugged ground, a better basin would lose to it before reaching its floor.
         """
-        found, moving = list(optima), [index for index, each in enumerate(optima) if each.is_defined and each.count]
-        for number in range(_MOST_HOPS):
-            heat = self.fitter.heat(self.seed, 3, number, whole=True)._replace(is_local=True)
-            before = list(found)
-            for index, optimum in zip(moving, self._rerun([found[index] for index in moving], [heat], steps)):
-                found[index] = optimum
-            moving = [index for index in moving if found[index].fit.cost < before[index].fit.cost - 0.01]
-        return found
+        fresh = self._raced(optima, [self.fitter.heat(self.seed, 2, n, whole=True) for n in range(heats)], steps)
+        both = self.hop([*optima, *fresh], heats, steps)
+        return list(map(_better, both[: len(optima)], both[len(optima) :]))
 
-    def _rerun(self, optima: Sequence[Optimum], heats: Sequence[Heat], steps: int) -> list[Optimum]:
+    def hop(self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS) -> list[Optimum]:
+        """Races from starts close around each fit, to find better neighbours of a local optimum."""
+        local = [self.fitter.heat(self.seed, 3, n, whole=True)._replace(is_local=True) for n in range(heats)]
+        return list(map(_better, optima, self._raced(optima, local, steps)))
+
+    def _raced(self, optima: Sequence[Optimum], heats: Sequence[Heat], steps: int) -> list[Optimum]:
         fitter, trees = self.fitter, [each.tree for each in optima]
         if not optima or fitter.whole.work > _MOST_CHALLENGED:
             return list(optima)
         source = fitter.source(trees)
-        theta = stacked([each.theta if each.is_defined else each.theta * np.nan for each in optima], 1)
+        theta = stacked([each.theta * (1 if each.is_defined and heats[0].is_local else np.nan) for each in optima], 1)
         for heat in heats:
             fits = fitter.whole.race(source, heat, theta)
             theta = fits.incumbents()
-        starts = [row[: each.count] for row, each in zip(fits.theta, optima)]
-        found = self.polish(trees, starts, fits.nuisance, steps)
-        return [
-            new if new.is_defined and not new.fit.cost >= old.fit.cost - 1e-6 else old
-            for new, old in zip(found, optima)
-        ]
+        return self.polish(trees, [row[: each.count] for row, each in zip(fits.theta, optima)], fits.nuisance, steps)
 
     def exact(self, candidate: Candidate) -> Candidate:
         """The candidate itself if it was refined, and otherwise its function polished on all the data."""
@@ -197,9 +187,10 @@ class Scorer:
             polish = partial(polish_trees, self.fitter, [tree], [start], self.fitter.heat(whole=True).nuisance[None])
             optima = [polish(_THOROUGH_STEPS, additive=additive)[0] for additive in (False, True)]
         best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
-        if start is None and self.fitter.has_stand_in:
-            best = self.challenge([best], _THOROUGH_HEATS, _THOROUGH_STEPS)[0]
-        return self.score(self.hop([best], _THOROUGH_STEPS) if start is None else [best])[0]
+        if start is not None:
+            return self.score([best])[0]
+        improve = self.challenge if self.fitter.has_stand_in else self.hop
+        return self.score(improve([best], _THOROUGH_HEATS, _THOROUGH_STEPS))[0]
 
     def score(self, optima: Sequence[Optimum], origin: Origin = "typed") -> list[Candidate]:
         """Of a fit's mirror images, the one with the most positive parameters is shown."""
@@ -225,3 +216,7 @@ class Scorer:
         tree, unknown = optimum.tree, optimum.theta * np.nan
         costs = (math.inf, self.function_prior.tree_cost(tree), math.nan, math.inf)
         return Candidate(tree, unknown, unknown, np.outer(unknown, unknown), *costs, "undefined", origin=origin)
+
+
+def _better(old: Optimum, new: Optimum) -> Optimum:
+    return new if new.is_defined and not new.fit.cost >= old.fit.cost - 1e-6 else old
