@@ -102,6 +102,12 @@ def test_an_amplitude_is_snapped_only_if_it_is_precise():
     assert snapped("x/a0", [0.6], GOLDEN * X, 0.001).formula == "golden*x"
 
 
+def test_terms_that_a_constant_lets_merge_are_merged():
+    model = snapped("inv(a0 + inv(x) + inv(x))", [1.1], X / (X + 2), 1e-5)
+    assert model.complexity == 5
+    assert model.predict(X) == pytest.approx(X / (X + 2))
+
+
 def test_snapping_uses_named_constants():
     assert snapped("a0*x", [3e8], 299792458 * X, 1e4, constants={"c": 299792458}).formula == "c*x"
 

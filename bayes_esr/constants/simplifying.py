@@ -71,7 +71,7 @@ def _spellings(tree: Tree, scorer: Scorer) -> Iterator[Tree]:
         return
     plain = to_sympy(tree, domain).xreplace(symbols)
     expanded = sympy.expand(plain)
-    forms = [plain, sympy.powsimp(plain), expanded, sympy.factor_terms(sympy.powsimp(expanded))]
+    forms = [plain, sympy.powsimp(plain), sympy.together(plain), expanded, sympy.factor_terms(sympy.powsimp(expanded))]
     for expression in dict.fromkeys(forms):
         for repeat in (False, True):
             try:

@@ -21,7 +21,7 @@ from bayes_esr.expressions import (
     number_parameters,
     parameter_names,
 )
-from bayes_esr.expressions.operators import POWER
+from bayes_esr.expressions.operators import ADD, POWER, SUBTRACT
 from bayes_esr.expressions.tree import is_constant
 from bayes_esr.limits import MAX_EXPONENT
 from bayes_esr.scoring import Candidate, Scorer
@@ -109,7 +109,9 @@ def _may_simplify(tree: Tree) -> bool:
     calls = [node for node in nodes(tree) if isinstance(node, Call) and not is_constant(node)]
     places = [(call, arg) for call in calls for arg in call.args[: 1 if call.operator.symbol == "pow" else 2]]
     constants = [(call, arg) for call, arg in places if is_constant(arg)]
-    return len(constants) > 1 or any(call.operator is POWER or arg == ZERO for call, arg in constants)
+    repeats = sum(isinstance(node, Variable) for node in nodes(tree)) > 1
+    merging = (POWER, ADD, SUBTRACT) if repeats else (POWER,)
+    return len(constants) > 1 or any(call.operator in merging or arg == ZERO for call, arg in constants)
 
 
 def _sites(row: Candidate) -> Iterator[_Site]:

@@ -122,7 +122,7 @@ class Density:
 
     def run(self, kernel: Callable[..., Any], settings: tuple[Any, ...], *args: Any) -> Any:
         """``kernel(self, *settings, *args)``, compiled once for each setting, likelihood, prior and size of lineup."""
-        key = (type(self), kernel, settings, self.lineup.shape, self.scorer.parameter_prior)
+        key = (type(self).__name__, kernel, settings, self.lineup.shape, self.scorer.parameter_prior)
         return run_compiled(self.scorer.fitter, key, partial(kernel, self, *settings), *args)
 
     def priors(self) -> list[Any]:

@@ -112,11 +112,12 @@ def spreads(optima: Sequence[Optimum]) -> list[Spread]:
     Away from the very optimum the exact Hessian of a redundant pair is only nearly singular, so the
     Gauss-Newton matrix, which is singular to rounding error, is tested too.
     """
-    groups, found = defaultdict(list), {}
+    groups = defaultdict(list)
+    found: dict[int, Spread] = {}
     for index, each in enumerate(optima):
         groups[each.count, len(each.steering)].append((index, each.information, each.steering, unit(each.theta)))
     for (count, _), group in groups.items():
-        index, information, steering, units = map(np.array, zip(*group))
+        rows, information, steering, units = map(np.array, zip(*group))
         is_regular = (
             (steering.diagonal(0, 1, 2)[:, :count] != 0).all(axis=1)
             & (information.diagonal(0, 1, 2) > 0).all(axis=1)
@@ -124,7 +125,7 @@ def spreads(optima: Sequence[Optimum]) -> list[Spread]:
             & curvature.is_definite(information, rounding=1e-16)
         )
         parts = is_regular.tolist(), *curvature.errors_and_covariance(information, is_regular, units)
-        found.update(zip(index.tolist(), map(Spread, *parts)))
+        found.update(zip(rows.tolist(), map(Spread, *parts)))
     return [found[index] for index in range(len(optima))]
 
 
