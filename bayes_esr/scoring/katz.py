@@ -22,7 +22,7 @@ from bayes_esr.expressions import (
 from bayes_esr.library import Library
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.scoring.corpus import SHIPPED, Corpus, read_corpus, read_formula
-from bayes_esr.scoring.priors import FunctionPrior, integer_cost
+from bayes_esr.scoring.priors import FunctionPrior, integer_cost, least_in_class
 from bayes_esr.scoring.rewriting import rewrite
 
 if TYPE_CHECKING:
@@ -140,10 +140,7 @@ class Katz(FunctionPrior):
 
     def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
         """The cost of the cheapest member of each class, exact to single precision."""
-        forms, costs = library.forms, self._cheapest_in(library).costs()
-        cheapest = costs.copy()
-        np.minimum.at(cheapest, forms["head"][forms["needed"]], costs[forms["needed"]])
-        return cheapest[heads]
+        return least_in_class(library, self._cheapest_in(library).costs())[heads]
 
     def cheapest(self, library: Library, form: int) -> Tree:
         """The cheapest of all the spellings of a form that fit within the library's complexity."""

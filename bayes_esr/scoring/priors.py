@@ -36,6 +36,13 @@ class FunctionPrior(ABC):
         return np.array([self.tree_cost(library.alphabet.tree(codes)) for codes in library.codes(heads)])
 
 
+def least_in_class(library: Library, costs: np.ndarray) -> np.ndarray:
+    """Each form's cost, with each head's lowered to that of the cheapest form in its class."""
+    needed, least = library.forms["needed"], costs.copy()
+    np.minimum.at(least, library.forms["head"][needed], costs[needed])
+    return least
+
+
 def integer_cost(tree: Tree) -> float:
     """The sum of log|c| over the tree's integers. A fraction has two, and 0 costs nothing."""
     numbers = [node.value for node in nodes(tree) if isinstance(node, Number)]
@@ -60,7 +67,4 @@ class NodeCount(FunctionPrior):
 
     def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
         forms = library.forms
-        costs = forms["size"] * np.log(np.bitwise_count(forms["symbols"]), dtype=float)
-        cheapest = costs.copy()
-        np.minimum.at(cheapest, forms["head"][forms["needed"]], costs[forms["needed"]])
-        return cheapest[heads]
+        return least_in_class(library, forms["size"] * np.log(np.bitwise_count(forms["symbols"]), dtype=float))[heads]
