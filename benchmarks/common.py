@@ -61,7 +61,9 @@ def in_new_process(code, cache=None):
 
     `cache` is a folder for libraries and kernels, in place of the usual one.
     """
-    report = "import atexit, resource; atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF)[2]))"
+    # getrusage would give at least the parent's peak, which a child inherits.
+    peak = "open('/proc/self/status').read().split('VmHWM:')[1].split()[0]"
+    report = f"import atexit; atexit.register(lambda: print({peak}))"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | ({"BAYES_ESR_CACHE": cache} if cache else {})
     command = [sys.executable, "-c", f"{report}\nimport bayes_esr as esr\n{code}"]
     start = time.perf_counter()

@@ -31,10 +31,10 @@ def is_number(cell: str) -> bool:
 
 def to_floats(columns: Sequence[Sequence[str]], decimal: str | None = None) -> list[np.ndarray]:
     """Finite numbers, or BadCell. Unless `decimal` gives the mark, other cells settle what 1,234 means."""
-    if decimal != "," and not any("_" in "".join(column) for column in columns):
+    if decimal != ",":
         with suppress(ValueError):  # most files need nothing more
             arrays = [np.array(column, float) for column in columns]
-            if all(np.isfinite(array).all() for array in arrays):
+            if all(np.isfinite(array).all() and "_" not in "".join(cells) for array, cells in zip(arrays, columns)):
                 return arrays
     texts = ["\n".join(map(str.strip, column)) for column in columns]
     texts = [text.replace("'", " ") if text.isascii() else text.translate(_PLAIN) for text in texts]

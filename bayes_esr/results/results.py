@@ -22,7 +22,7 @@ from bayes_esr.results.ranking import Ranking, Screened, rounded
 from bayes_esr.results.renumbering import renumbered, screening_of
 from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
 from bayes_esr.scoring.duplicates import find_twins
-from bayes_esr.scoring.refining import Refiner
+from bayes_esr.scoring.refining import THOROUGH_HEATS, Refiner
 from bayes_esr.scoring.screening import Screening
 
 if TYPE_CHECKING:
@@ -192,7 +192,7 @@ class Results:
         if position is None:
             candidate = scorer.fit_thoroughly(tree)
         else:
-            candidate = self._refiner.refine(np.flatnonzero(self._refiner.screening.heads == head), thorough=True)[0]
+            candidate = self._refiner.refine(np.flatnonzero(self._refiner.screening.heads == head), THOROUGH_HEATS)[0]
         level = [
             i
             for i, each in enumerate(self.ranking.leaders)

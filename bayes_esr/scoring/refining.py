@@ -10,12 +10,13 @@ from bayes_esr.library import Members
 from bayes_esr.progress import Progress
 from bayes_esr.scoring.optimum import Optimum
 from bayes_esr.scoring.scorer import Candidate, Scorer
-from bayes_esr.scoring.screening import Screening
+from bayes_esr.scoring.screening import Screening, leading
 
 _MOST_LEADERS, _FEWEST_LEADERS = 1000, 60
 _LEADERS_WORK = 1.5e6  # the number of leaders times the work of one evaluation
 _CHALLENGE_WORK = 1.5e5  # likewise, for those that also race on all the data
-_MOST_CHALLENGED = 60
+_MOST_CHALLENGED, _MOST_RECHALLENGED = 60, 10
+_FIRST_HEATS, THOROUGH_HEATS = 3, 12  # on all the data
 _MOST_REFINED = 4  # times the number of leaders, for the sake of classes that merely might be among them
 _MARGIN = 1.0  # nats by which a class may beat its estimate
 _SPELLINGS_SCORED = 8  # of one form, where the criterion tells them apart
@@ -64,18 +65,27 @@ class Refiner:
                 len(done) + wanted,
                 5 * _MOST_REFINED * wanted,
             )
-        if self.scorer.fitter.has_stand_in:
-            # The leaders race on all the data, and so do those that would lead had the stand-in not misled them,
-            # as it does when a fit hides a pole between its points.
-            count = min(int(_CHALLENGE_WORK / work), _MOST_CHALLENGED)
-            ranked = np.argsort([each.score for each in done], kind="stable")
-            order = np.union1d(ranked[:count], np.arange(min(count, len(done))))
-            for place, candidate in zip(order, self.refine(queue[order], thorough=True)):
-                done[place] = min(done[place], candidate, key=lambda each: each.score)
-        return done
+        return self._challenged(done, queue) if self.scorer.fitter.has_stand_in else done
 
-    def refine(self, index: np.ndarray, thorough: bool = False) -> list[Candidate]:
-        """The best member of each class at `index` of the screening. `thorough` adds races on all the data."""
+    def _challenged(self, rows: list[Candidate], queue: np.ndarray) -> list[Candidate]:
+        """The leaders race on all the data, and so do those that would lead had the stand-in not misled them.
+
+        It does so when a fit hides a pole between its points. A leader that gains has rugged ground, and races again.
+        """
+        count = min(int(_CHALLENGE_WORK / self.scorer.fitter.whole.work), _MOST_CHALLENGED)
+        scores = np.array([row.score for row in rows])
+        chosen = np.union1d(leading(scores, count), np.arange(min(count, len(rows))))
+        for heats in (_FIRST_HEATS, THOROUGH_HEATS):
+            before = scores.copy()
+            for place, row in zip(chosen, self.refine(queue[chosen], heats) if len(chosen) else ()):
+                if row.score < scores[place]:
+                    rows[place], scores[place] = row, row.score
+            chosen = leading(scores, min(count, _MOST_RECHALLENGED))
+            chosen = chosen[scores[chosen] < before[chosen] - 0.1]
+        return rows
+
+    def refine(self, index: np.ndarray, heats: int = 0) -> list[Candidate]:
+        """The best member of each class at `index` of the screening, after that many `heats` on all the data."""
         library, scorer = self.library, self.scorer
         heads, fits = self.screening.heads[index].tolist(), self.screening.fits.take(index)
         trees, starts = [], []
@@ -86,8 +96,7 @@ class Refiner:
             trees.append(plain if moved is None else cheapest)
             starts.append(theta if moved is None else moved)
         optima = scorer.polish(trees, starts, scorer.fitter.whole_nuisance(fits.nuisance))
-        heats = 3 if len(optima) > 1 else 12
-        if thorough:
+        if heats:
             optima = scorer.challenge(optima, heats)
 
         # A class's other forms hold other parameters, so they are fitted afresh, with the head's as a hint.
@@ -99,7 +108,7 @@ class Refiner:
         ]
         hints = [np.resize(optima[row].theta, library.forms["parameters"][form]) for row, form in others]
         fitted = scorer.fit([self._cheapest(form) for _, form in others], hints)
-        optima += scorer.hop(fitted, heats) if thorough else fitted
+        optima += scorer.hop(fitted, heats) if heats else fitted
         owners = [*enumerate(heads), *others]
 
         respelled = [
