@@ -276,9 +276,11 @@ def _frame(ax: Axes, view: View) -> None:
 
 
 def _legend(ax: Axes) -> None:
-    """Above the lower end of the first curve. Matplotlib's own choice is slow, and lands on error bars."""
-    heights = np.asarray(ax.lines[0].get_ydata())
-    ax.legend(loc="upper right" if heights[0] > heights[-1] else "upper left", frameon=False)
+    """In the corner that the first curve leaves emptiest. Matplotlib's own choice is slow, and lands on error bars."""
+    heights = ax.yaxis.get_transform().transform(np.asarray(ax.lines[0].get_ydata()))
+    first, middle, last = heights[[0, len(heights) // 2, -1]].tolist()
+    bulges = middle > 0.35 * min(first, last) + 0.65 * max(first, last)
+    ax.legend(loc=f"{'lower' if bulges else 'upper'} {'right' if (first > last) != bulges else 'left'}", frameon=False)
 
 
 def _distinct(results: Results, top: int) -> list[Model]:
