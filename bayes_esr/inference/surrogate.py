@@ -50,7 +50,8 @@ class Surrogate(Density):
 def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> nested.Run:
     """As `nested.run`, which is left to do the work where the stand-in saves little or proves to be a poor guide."""
     fitter = density.scorer.fitter
-    if fitter.whole.work > _LEAST_SAVING * fitter.rough.work and density.modes[index].is_defined:
+    is_usable = density.modes[index].is_defined and set(fitter.rough.likelihood.nuisance) <= set(density.nuisance)
+    if is_usable and fitter.whole.work > _LEAST_SAVING * fitter.rough.work:
         surrogate = Surrogate(density, index)
         rough = nested.run(surrogate, index, live_points, steps, seed)
         if rough.draws is not None:

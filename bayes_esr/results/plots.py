@@ -279,8 +279,10 @@ def _legend(ax: Axes) -> None:
     """In the corner that the first curve leaves emptiest. Matplotlib's own choice is slow, and lands on error bars."""
     heights = ax.yaxis.get_transform().transform(np.asarray(ax.lines[0].get_ydata()))
     first, middle, last = heights[[0, len(heights) // 2, -1]].tolist()
-    bulges = middle > 0.35 * min(first, last) + 0.65 * max(first, last)
-    ax.legend(loc=f"{'lower' if bulges else 'upper'} {'right' if (first > last) != bulges else 'left'}", frameon=False)
+    if middle > 0.35 * min(first, last) + 0.65 * max(first, last):
+        ax.legend(loc="lower left" if first > last else "lower right", frameon=False)
+    else:
+        ax.legend(loc="upper right" if first > last else "upper left", frameon=False)
 
 
 def _distinct(results: Results, top: int) -> list[Model]:
