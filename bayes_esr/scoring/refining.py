@@ -9,7 +9,7 @@ from bayes_esr.expressions import Call, Operator, Parameter, Tree, complexity, p
 from bayes_esr.library import Members
 from bayes_esr.progress import Progress
 from bayes_esr.scoring.optimum import Optimum
-from bayes_esr.scoring.scorer import Candidate, Scorer
+from bayes_esr.scoring.scorer import RUGGED_GAIN, Candidate, Scorer
 from bayes_esr.scoring.screening import Screening, leading
 
 _MOST_LEADERS, _FEWEST_LEADERS = 1000, 60
@@ -81,7 +81,7 @@ class Refiner:
                 if row.score < scores[place]:
                     rows[place], scores[place] = row, row.score
             chosen = leading(scores, min(count, _MOST_RECHALLENGED))
-            chosen = chosen[scores[chosen] < before[chosen] - 0.1]
+            chosen = chosen[scores[chosen] < before[chosen] - RUGGED_GAIN]
         return rows
 
     def refine(self, index: np.ndarray, heats: int = 0) -> list[Candidate]:

@@ -23,6 +23,8 @@ from bayes_esr.scoring.priors import FunctionPrior, NodeCount
 CRITERIA = ("mdl", "laplace", "fbf")
 Status = Literal["ok", "singular", "duplicate", "screened", "undefined"]
 _THOROUGH_HEATS, _THOROUGH_STEPS = 6, 3000
+RUGGED_GAIN = 0.1  # nats gained on all the data, which show that they hold optima that the stand-in lacks
+_RUGGED_STREAMS = 4
 _MOST_CHALLENGED = 20_000  # work of one evaluation, beyond which a race on all the data takes too long
 Origin = Literal["exhaustive", "snapped", "evolved", "typed"]
 
@@ -146,12 +148,15 @@ class Scorer:
     ) -> list[Optimum]:
         return polish_trees(self.fitter, trees, starts, nuisance, steps)
 
-    def challenge(self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS) -> list[Optimum]:
+    def challenge(
+        self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS, stream: int = 0
+    ) -> list[Optimum]:
         """Races afresh on all the data, which has optima that a stand-in smooths away. Each fit stays or improves.
 
         The old fit stays out of the race: on rugged ground, a better basin would lose to it before reaching its floor.
         """
-        fresh = self._raced(optima, [self.fitter.heat(self.seed, 2, n, whole=True) for n in range(heats)], steps)
+        numbers = range(stream * heats, (stream + 1) * heats)
+        fresh = self._raced(optima, [self.fitter.heat(self.seed, 2, n, whole=True) for n in numbers], steps)
         both = self.hop([*optima, *fresh], heats, steps)
         return list(map(_better, both[: len(optima)], both[len(optima) :]))
 
@@ -189,8 +194,13 @@ class Scorer:
         best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
         if start is not None:
             return self.score([best])[0]
-        improve = self.challenge if self.fitter.has_stand_in else self.hop
-        return self.score(improve([best], _THOROUGH_HEATS, _THOROUGH_STEPS))[0]
+        if not self.fitter.has_stand_in:
+            return self.score(self.hop([best], _THOROUGH_HEATS, _THOROUGH_STEPS))[0]
+        found = self.challenge([best], _THOROUGH_HEATS, _THOROUGH_STEPS)
+        is_rugged = found[0].fit.cost < best.fit.cost - RUGGED_GAIN
+        for stream in range(1, _RUGGED_STREAMS if is_rugged else 0):
+            found = self.challenge(found, _THOROUGH_HEATS, _THOROUGH_STEPS, stream)
+        return self.score(found)[0]
 
     def score(self, optima: Sequence[Optimum], origin: Origin = "typed") -> list[Candidate]:
         """Of a fit's mirror images, the one with the most positive parameters is shown."""
