@@ -23,8 +23,8 @@ SEEDED = {1: 7, 2: 6, 3: 6}  # by the number of variables: the deepest library o
 LONGEST, ROWS, NOISES = 15, 200, (0.001, 0.01, 0.1)  # the noise is a share of the law's spread
 SECONDS, SPARE = 6, 2
 
-# Each is a formula and the range of its variables. Every third was kept aside until the tuning was over.
-LAWS = {
+# Each is a formula and the range of its variables.
+TUNING = {
     "Kepler's third": ("0.98*x**1.5", (0.4, 30)),
     "Stefan-Boltzmann": ("5.67*x**4", (0.3, 3)),
     "Wien's displacement": ("2.898/x", (0.5, 9)),
@@ -56,7 +56,24 @@ LAWS = {
     "discharge": ("x0*exp(-0.8*x1/x2)", (0.5, 4)),
     "Bernoulli": ("x0 + 0.5*x1*x2*x2", (0.5, 3)),
 }
-HELD_OUT = list(LAWS)[2::3]
+HELD_OUT = {
+    "mass and luminosity": ("1.4*x**3.5", (0.4, 4)),
+    "Curie-Weiss": ("2.7/(x - 0.6)", (1, 6)),
+    "charging capacitor": ("4.4*(1.0 - exp(-0.8*x))", (0.1, 6)),
+    "Hernquist mass": ("5.2*x*x/(x + 1.4)**2", (0.1, 9)),
+    "Wien's spectrum": ("1.8*x**3*exp(-1.2*x)", (0.1, 8)),
+    "Bose-Einstein": ("inv(exp(0.9*x) - 1.0)", (0.3, 4)),
+    "Breit-Wigner": ("1.7/((x - 2.4)**2 + 0.3)", (0.1, 5)),
+    "Saha": ("3.6*x**1.5*exp(-2.1/x)", (0.3, 4)),
+    "relativistic Doppler": ("sqrt((2.9 + x)/(2.9 - x))", (0.1, 2.7)),
+    "effective potential": ("1.6/(x*x) - 2.9/x", (0.45, 6)),
+    "vis-viva": ("sqrt(2.6/x0 - 1.3/x1)", (1, 1.9)),
+    "van der Waals": ("x0/(x1 - 0.3) - 1.2/(x1*x1)", (0.8, 4)),
+    "Richardson": ("x0*x0*exp(-1.3*x1/x0)", (0.5, 4)),
+    "drag": ("0.6*x0*x1*x2*x2", (0.5, 3)),
+    "Nernst": ("x0 - 0.4*x1*log(x2)", (0.5, 4)),
+}
+LAWS = TUNING | HELD_OUT
 _NUMBER = re.compile(r"(?:(?<=[(*])-|^-)?(?<!x)\b\d+\.?\d*")
 _WARM = set()
 
@@ -78,8 +95,10 @@ def is_law(tree, theta, name, likelihood):
 
     if len(names) > len(_NUMBER.findall(formula)) + SPARE:
         return False
-    if names:
-        theta = least_squares(residuals, theta, method="lm", x_scale="jac", ftol=1e-14, xtol=1e-14, max_nfev=2000).x
+    if names:  # in units of the fitted values, so that finite differences suit a parameter of any size
+        units = np.where(np.equal(theta, 0), 1, theta)
+        tight = {"method": "lm", "x_scale": "jac", "ftol": 1e-14, "xtol": 1e-14, "max_nfev": 2000}
+        theta = units * least_squares(lambda ratios: residuals(units * ratios), theta / units, **tight).x
     return bool(np.sqrt(np.mean(residuals(theta) ** 2)) < 1e-9)
 
 
@@ -139,5 +158,5 @@ def recovery():
     for core in os.sched_getaffinity(0):
         free.put(core)
     with context.Pool(len(os.sched_getaffinity(0)), take_core, (free,)) as pool:
-        for label, names in (("tuning", [name for name in LAWS if name not in HELD_OUT]), ("held out", HELD_OUT)):
+        for label, names in (("tuning", TUNING), ("held out", HELD_OUT)):
             yield from summary(label, pool.starmap(contest, itertools.product(names, NOISES), chunksize=1))
