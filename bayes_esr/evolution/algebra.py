@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.evolution.genes import Gene, join, parameter
+from bayes_esr.evolution.genes import Gene, Path, grafted, join, parameter, sites, subtree
 from bayes_esr.expressions import Operator
 from bayes_esr.expressions.operators import ADD, DIVIDE, INTEGER_POWER, INVERSE, MULTIPLY, POWER, SUBTRACT
 
@@ -146,6 +146,32 @@ def _merged(op: Operator, u: Gene, v: Gene, group: _Group) -> Gene | None:
     return None
 
 
+def _without_factor(gene: Gene, doubled: Gene, path: Path) -> tuple[float, Gene] | None:
+    """The k for which k times the gene has the factor 1 at `path`, and that multiple with the factor left out."""
+    before, after = (abs(subtree(each, path).value) for each in (gene, doubled))
+    if not 1e-100 < before < 1e100 or not 0.1 < abs(degree := math.log2(after / before or 1)) < 10:
+        return None
+    for sign in (1, -1):
+        k = sign * 2 ** max(-_LARGEST_LOG, min(_LARGEST_LOG, -math.log2(before) / degree))
+        if (new := scaled(gene, k)) and abs(subtree(new, path).value - 1) < 1e-10:
+            return k, grafted(new, path[:-1], subtree(new, (*path[:-1], 1 - path[-1])))
+    return None
+
+
+def _normalised(op: Operator, u: Gene, v: Gene) -> Gene | None:
+    """Both sides of (a*x + b)/(c*x + d) can take up a factor, so c can go."""
+    if not (u.parameters and (doubled_v := scaled(v, 2)) and (doubled_u := scaled(u, 2))):
+        return None
+    for own, doubled, other in ((v, doubled_v, u), (u, doubled_u, v)):
+        for path, node in sites(own):
+            is_factor = node.is_parameter and path and subtree(own, path[:-1]).op is MULTIPLY
+            if is_factor and (found := _without_factor(own, doubled, path)):
+                k, new = found
+                if partner := scaled(other, 1 / k if op is MULTIPLY else k):
+                    return join(op, partner, new) if own is v else join(op, new, partner)
+    return None
+
+
 def _rewritten(op: Operator, args: tuple[Gene, ...]) -> Gene | None:
     """One step towards the plainest form, in which + and * are preferred to - and /."""
     u, v = args[0], args[-1]
@@ -160,6 +186,8 @@ def _rewritten(op: Operator, args: tuple[Gene, ...]) -> Gene | None:
             return join(group.direct, u, inverted)
         if op is MULTIPLY and INVERSE in (u.op, v.op):
             return join(DIVIDE, u, v.args[0]) if v.op is INVERSE else join(DIVIDE, v, u.args[0])
+        if group is _PRODUCTS:
+            return _normalised(op, u, v)
     elif op is INVERSE:
         return _reciprocal(u)
     elif op is POWER and v.is_parameter:

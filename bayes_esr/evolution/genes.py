@@ -122,6 +122,12 @@ def sites(gene: Gene, path: Path = ()) -> Iterator[tuple[Path, Gene]]:
     yield path, gene
 
 
+def subtree(gene: Gene, path: Path) -> Gene:
+    for side in path:
+        gene = gene.args[side]
+    return gene
+
+
 def grafted(gene: Gene, path: Path, new: Gene) -> Gene:
     """With `new` in place of the subtree at `path`."""
     if not path or gene.op is None:

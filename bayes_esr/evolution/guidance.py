@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.evolution.genes import Gene, Path, grafted, join, parameter, sites, values, with_values
+from bayes_esr.evolution.genes import Gene, Path, grafted, join, parameter, sites, subtree, values, with_values
 from bayes_esr.expressions import OPERATORS, Operator, Variable
 from bayes_esr.expressions.operators import ADD, DIVIDE, INTEGER_POWER, MULTIPLY, POWER
 from bayes_esr.likelihoods import Likelihood
@@ -192,9 +192,7 @@ class Guide:
             g, a = pool.genes[block][i], float(factors[i])
             moves = (explained - a * overlaps[i]) @ whitening / norms
             moved = with_values(parent.gene, (values(parent.gene) + moves[: len(parent.jacobian)]).tolist())
-            old, b = moved, float(moves[-1]) if has_offset else 0.0
-            for side in site.path:
-                old = old.args[side]
+            old, b = subtree(moved, site.path), float(moves[-1]) if has_offset else 0.0
             if form == "term":
                 new = join(ADD, old, self._line(g, a, b) if has_offset else _times(a, g))
             elif form in ("factor", "divisor"):

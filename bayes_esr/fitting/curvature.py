@@ -32,9 +32,10 @@ def marginalise(hessian: np.ndarray, count: int) -> np.ndarray:
     if count == len(hessian):
         return hessian
     scaled, scales = correlation(hessian)
-    cross = scaled[:count, count:]
+    cross, others = scaled[:count, count:], scaled[count:, count:]
     with np.errstate(all="ignore"):  # far from an optimum the entries can be of any size
-        own = scaled[:count, :count] - cross @ np.linalg.pinv(scaled[count:, count:], hermitian=True) @ cross.T
+        inverse = 1 / others if len(others) == 1 else np.linalg.pinv(others, hermitian=True)
+        own = scaled[:count, :count] - cross @ inverse @ cross.T
         return own * np.outer(scales[:count], scales[:count])
 
 
