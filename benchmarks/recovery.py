@@ -21,7 +21,7 @@ from bayes_esr.expressions import complexity, evaluate, parameter_names, parse, 
 UNARY = ("sqrt", "exp", "log")  # beside `core`
 SEEDED = {1: 7, 2: 6, 3: 6}  # by the number of variables: the deepest library of under 30,000 classes
 LONGEST, ROWS, NOISES = 15, 200, (0.001, 0.01, 0.1)  # the noise is a share of the law's spread
-SECONDS, SPARE = 6, 2
+SECONDS, SPARE = 10, 2
 
 # Each is a formula and the range of its variables.
 TUNING = {
