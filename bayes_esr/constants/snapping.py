@@ -66,6 +66,8 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
     best = candidates[0].score
     rows = [each for each in candidates if len(each.theta) and each.score - each.parameter_cost < best + _WITHIN]
     rows = [each for each in rows if each.status in ("ok", "duplicate")][:count]
+    # A constant is shortest in the plainest spelling: pi in a*x, but exp(pi) in log(a**x).
+    rows = [each for row in rows for each in (row.shorter, row) if each]
     # Each spelling of a curve would be another ticket in the lottery, so only the first has the full chance.
     first_at_level: dict[tuple[float, int], Candidate] = {}
     tried: set[Tree] = set()

@@ -154,17 +154,19 @@ def _decode(
         fits=Rough(**{name: arrays[f"fit_{name}"] for name in FITS}),
         **{name: arrays[name] for name in COSTS},
     )
-    leaders = tuple(
-        Candidate(
-            tree=encoding.decode_tree(row["tree"], known),
-            theta=np.array(row["theta"], float),
-            errors=np.array(row["errors"], float),
-            covariance=np.array(row["covariance"], float).reshape(len(row["theta"]), len(row["theta"])),
-            **{name: row[name] for name in PLAIN},
-        )
-        for row in header["leaders"]
-    )
+    leaders = tuple(_candidate(row, known) for row in header["leaders"])
     return settings, domain, Goodness(**header["goodness"]), Ranking(leaders, dict(header["row_of_class"]), screened)
+
+
+def _candidate(row: Mapping[str, Any], known: Mapping[str, Operator]) -> Candidate:
+    return Candidate(
+        tree=encoding.decode_tree(row["tree"], known),
+        theta=np.array(row["theta"], float),
+        errors=np.array(row["errors"], float),
+        covariance=np.array(row["covariance"], float).reshape(len(row["theta"]), len(row["theta"])),
+        shorter=_candidate(row["shorter"], known) if "shorter" in row else None,
+        **{name: row[name] for name in PLAIN},
+    )
 
 
 def _with_present_nuisances(ranking: Ranking, saved: list[str], scorer: Scorer) -> Ranking:

@@ -63,6 +63,11 @@ class Model:
     def likelihood(self) -> Likelihood:
         return require_scorer(self._scorer).likelihood
 
+    @property
+    def plainest(self) -> "Model":
+        """The same fitted function in the shortest spelling that the search met, with that spelling's own score."""
+        return self if self.candidate.shorter is None else Model(self.candidate.shorter, self.domain, self._scorer)
+
     def to_dict(self) -> dict[str, Any]:
         """The model as a row of a table."""
         return {name: getattr(self, name) for name in FIELDS}

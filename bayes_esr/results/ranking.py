@@ -83,6 +83,7 @@ class Ranking:
         for index, twin in zip(order, find_twins([pool[i] for i in order], fitter)):
             if twin and twin.same_family:
                 rows.append(rows[twin.place])
+                leaders[rows[-1]] = leaders[rows[-1]].standing_for([pool[index]])
             else:
                 rows.append(len(leaders))
                 leaders.append(replace(pool[index], status="duplicate") if twin else pool[index])

@@ -21,6 +21,7 @@ from bayes_esr.results.provenance import provenance
 
 if TYPE_CHECKING:
     from bayes_esr.results.results import Results
+    from bayes_esr.scoring import Candidate
 
 FORMAT, VERSION = "bayes_esr results", 1
 COSTS = ("neg_log_likelihood", "function_cost", "parameter_cost", "score")
@@ -54,8 +55,9 @@ def _header(results: Results) -> dict[str, Any]:
     if results.saved and not results.has_likelihood:
         inherited = results.saved.inherited
     else:
+        trees = [each.tree for leader in ranking.leaders for each in (leader, leader.shorter) if each]
         inherited = {
-            "own_operators": encoding.encode_operators(settings.operators, [each.tree for each in ranking.leaders]),
+            "own_operators": encoding.encode_operators(settings.operators, trees),
             "fit_nuisance": list(results.scorer.fitter.rough.objective.free),
         }
     return {
@@ -67,11 +69,15 @@ def _header(results: Results) -> dict[str, Any]:
         "goodness": {name: getattr(results.goodness, name) for name in ("n_data", "chi_squared", "degrees_of_freedom")},
         "codes": {"padding": PAD, "parameter": PARAMETER, "names": ranking.screened.alphabet.codes},
         **inherited,
-        "leaders": [
-            {"tree": encoding.encode_tree(each.tree)}
-            | {name: getattr(each, name).tolist() for name in ("theta", "errors", "covariance")}
-            | {name: getattr(each, name) for name in PLAIN}
-            for each in ranking.leaders
-        ],
+        "leaders": list(map(_row, ranking.leaders)),
         "row_of_class": list(ranking.row_of_class.items()),
     }
+
+
+def _row(candidate: Candidate) -> dict[str, Any]:
+    return (
+        {"tree": encoding.encode_tree(candidate.tree)}
+        | {name: getattr(candidate, name).tolist() for name in ("theta", "errors", "covariance")}
+        | {name: getattr(candidate, name) for name in PLAIN}
+        | ({"shorter": _row(candidate.shorter)} if candidate.shorter else {})
+    )

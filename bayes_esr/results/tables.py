@@ -73,6 +73,10 @@ def notes(results: "Results") -> list[str]:
     best, goodness, limit = results.best, results.goodness, results.settings.max_complexity
     counts = ", ".join(f"{count:,} {status}" for status, count in results.status_counts().items())
     lines = [f"{len(results):,} functions: {counts}."]
+    if best.plainest is not best:
+        plain = Row.of(best.plainest)
+        values = f", with {plain.parameters}" if plain.parameters else ""
+        lines.append(f"The best function is more plainly written {plain.formula}{values} (score {plain.score}).")
     if goodness.p_value is not None:
         fit = f"Best: chi-squared {goodness.chi_squared:.4g} on {goodness.degrees_of_freedom} degrees of freedom"
         warning = " Even the best function fits badly, or the errors are too small." * (goodness.p_value < 1e-3)

@@ -194,4 +194,5 @@ class Refiner:
 def _best(members: Sequence[Candidate]) -> Candidate:
     """The first of those that tie for the lowest score."""
     lowest = min(candidate.score for candidate in members)
-    return next(candidate for candidate in members if candidate.score <= lowest + 1e-5)
+    best = next(candidate for candidate in members if candidate.score <= lowest + 1e-5)
+    return best.standing_for(each for each in members if abs(each.neg_log_likelihood - best.neg_log_likelihood) < 1e-6)

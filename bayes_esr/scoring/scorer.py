@@ -1,16 +1,16 @@
 """The one scorer: from trees to scored fits."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
-from bayes_esr.expressions import Alphabet, Call, Operator, Tree, nodes, parameter_names
+from bayes_esr.expressions import Alphabet, Call, Operator, Tree, complexity, nodes, parameter_names
 from bayes_esr.expressions.operators import NEGATE, is_reserved
 from bayes_esr.fitting import fitter_for
 from bayes_esr.fitting.engine import Heat
@@ -37,6 +37,7 @@ class Candidate:
         theta: in the order of `parameter_names(tree)`.
         refined: fitted on all the data with an exact Hessian, rather than only screened.
         head: its class in the library, if it is the row of one.
+        shorter: the shortest spelling met of the same fitted function, if that has fewer nodes.
     """
 
     tree: Tree
@@ -52,6 +53,14 @@ class Candidate:
     origin: Origin = "typed"
     refined: bool = True
     head: int | None = None
+    shorter: "Candidate | None" = None
+
+    def standing_for(self, spellings: Iterable["Candidate"]) -> "Candidate":
+        """This row, with a note of the shortest of these other spellings of its fitted function."""
+        every = (each.shorter or each for each in (self, *spellings))
+        shortest = min(every, key=lambda each: (complexity(each.tree), each.score))
+        is_shorter = complexity(shortest.tree) < complexity(self.tree)
+        return replace(self, shorter=replace(shortest, head=None)) if is_shorter else self
 
 
 def make_criterion(name: str, parameter_prior: Any, n_data: int) -> Criterion:
