@@ -1,6 +1,6 @@
 """Measures every figure in docs/performance.md, and writes it there: python benchmarks/performance.py [TABLE ...]
 
-It takes about an hour on two cores, which must be otherwise idle. It needs pyoperon, eggp and $BAYES_ESR_DATA.
+It takes about 80 minutes on two cores, which must be otherwise idle. It needs pyoperon, eggp and $BAYES_ESR_DATA.
 """
 
 import platform

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import sympy
+from scipy.optimize import curve_fit
 
 import bayes_esr as esr
 from bayes_esr.constants.forms import forms_for
@@ -140,3 +141,21 @@ def test_a_search_adds_snapped_rows_and_keeps_the_others(chronometer_results):
 
 def test_a_fraction_is_read_as_a_number():
     assert esr.identify(Fraction(22, 7))[0] == sympy.Rational(22, 7)
+
+
+def test_a_detour_is_shown_beside_its_plain_spelling(tmp_path):
+    y = 7.3 * np.exp(-0.62 * X) + 0.01 * NOISE
+    results = esr.search(esr.Gaussian(X, y, 0.01), "exp_log", 6, progress=False)
+    results.save(tmp_path / "decay.esr")
+    for each in (results, esr.load(tmp_path / "decay.esr")):
+        best, plain = each.best, each.best.plainest
+        assert (best.complexity, plain.formula) == (6, "a0*abs(a1)**x") and plain.plainest is plain
+        assert list(plain.parameters.values()) == pytest.approx(
+            curve_fit(lambda x, a, b: a * b**x, X, y, (7, 0.5))[0], rel=1e-5
+        )
+        assert plain.score > best.score and f"plainly written {plain.formula}" in repr(each)
+
+
+def test_constants_are_sought_in_the_plain_spelling():
+    likelihood = esr.Gaussian(X, math.sqrt(30) * X + 1e-4 * NOISE, 1e-4)
+    assert esr.search(likelihood, "exp_log", 6, progress=False).best.formula == "sqrt(30)*x"

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -165,3 +166,27 @@ def test_a_root_of_zero_in_the_likelihood_neither_stops_the_fit_nor_makes_it_fre
     model = esr.fit("a*x", esr.Gaussian(x, np.sqrt(4 * x), 0.1, predict=lambda f: jnp.sqrt(f(x))), start=[1])
     assert model.parameters["a"] == pytest.approx(4)
     assert model.errors["a"] == pytest.approx(0.4 / np.sqrt(x.sum()))
+
+
+@pytest.mark.parametrize(
+    ("formula", "start", "curve"),
+    [
+        ("log(log(a0**x)**a1)", [2.6e-55, 2.17], lambda a, b, x: b * mpmath.log(-x * mpmath.log(a))),
+        ("log(log(a0**x)**a1)", [3.8e54, 2.17], lambda a, b, x: b * mpmath.log(x * mpmath.log(a))),
+        ("x*log(log(a0)) + a1", [3e232, 1.5], lambda a, b, x: b + x * mpmath.log(mpmath.log(a))),
+        ("log(a0/a1**x)", [2e170, 1e60], lambda a, b, x: mpmath.log(a) - x * mpmath.log(b)),
+    ],
+)
+def test_errors_are_exact_where_a_square_would_overflow(formula, start, curve):
+    x = np.linspace(0.3, 3, 30)
+    y = np.array([float(curve(*start, each)) for each in x]) + 0.01 * np.random.default_rng(0).standard_normal(30)
+    model = esr.fit(formula, esr.Gaussian(x, y, 0.01), start=start)
+    theta = np.array(list(model.parameters.values()))
+
+    def cost(u, v):
+        return sum((curve(u * theta[0], v * theta[1], mpmath.mpf(a)) - b) ** 2 for a, b in zip(x, y)) / 2e-4
+
+    with mpmath.workdps(40):
+        hessian = np.array([[float(mpmath.diff(cost, (1, 1), (2 - i - j, i + j))) for i in (0, 1)] for j in (0, 1)])
+    assert model.status == "ok"
+    assert list(model.errors.values()) / theta == pytest.approx(np.sqrt(np.linalg.inv(hessian).diagonal()), rel=1e-4)

@@ -1,4 +1,4 @@
-"""The exponential, and the logarithm and power of an absolute value, on NumPy or JAX arrays.
+"""The quotient, the exponential, and the logarithm and power of an absolute value, on NumPy or JAX arrays.
 
 A search spends most of its time here. XLA's CPU backend takes these in float64 one element at a
 time, which also stops the loop around it from being vectorised; these forms are plain arithmetic.
@@ -30,6 +30,18 @@ def _polynomial(coefficients: list[Any], x: Array) -> Array:
 
 
 @jax.custom_jvp
+def _quotient(u: Array, v: Array) -> Array:
+    return u / v
+
+
+@_quotient.defjvp
+def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """JAX's own rule squares the divisor, which overflows beyond 1e154 and gives a slope of 0."""
+    value, reciprocal = _quotient(*primals), _quotient(jnp.ones_like(primals[1]), primals[1])
+    return value, reciprocal * tangents[0] - value * (reciprocal * tangents[1])
+
+
+@jax.custom_jvp
 def _log_abs(u: Array) -> Array:
     """With |u| = m 2^e and m within a factor sqrt(2) of 1, log m = 2 artanh((m - 1) / (m + 1))."""
     size = jnp.abs(u)
@@ -45,7 +57,7 @@ def _log_abs(u: Array) -> Array:
 
 @_log_abs.defjvp
 def _log_abs_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return _log_abs(primals[0]), tangents[0] / primals[0]
+    return _log_abs(primals[0]), tangents[0] * quotient(1, primals[0])
 
 
 @jax.custom_jvp
@@ -80,7 +92,11 @@ def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> t
     value = _power(u, v)
     # At u = 0 both slopes are taken as 0, so that x**a has a gradient on data that include the origin.
     safe = jnp.where(u == 0, 1, u)
-    return value, v * value / safe * tangents[0] + value * jnp.where(u == 0, 0, _log_abs(u)) * tangents[1]
+    return value, v * _quotient(value, safe) * tangents[0] + value * jnp.where(u == 0, 0, _log_abs(u)) * tangents[1]
+
+
+def quotient(u: Any, v: Any) -> Any:
+    return u / v if namespace(u, v) is np else _quotient(*jnp.broadcast_arrays(1.0 * u, 1.0 * v))
 
 
 def exponential(u: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from bayes_esr.expressions.elementary import exponential, log_abs, namespace, power
+from bayes_esr.expressions.elementary import exponential, log_abs, namespace, power, quotient
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ _POWER_INVERSES = (lambda t, v: power(_positive(t), 1 / v), lambda t, u: log_abs
 ADD = _exact("+", arithmetic.add, arithmetic.sub, arithmetic.sub, positive="inherited", commutative=True)
 SUBTRACT = _exact("-", arithmetic.sub, arithmetic.add, lambda t, u: u - t)
 MULTIPLY = _exact("*", arithmetic.mul, arithmetic.truediv, arithmetic.truediv, positive="inherited", commutative=True)
-DIVIDE = _exact("/", arithmetic.truediv, arithmetic.mul, lambda t, u: u / t, positive="inherited")
+DIVIDE = _exact("/", quotient, arithmetic.mul, lambda t, u: u / t, positive="inherited")
 POWER = Operator("pow", 2, power, arithmetic.pow, _POWER_INVERSES, absolute=True, positive="always")
-INVERSE = _exact("inv", lambda u: 1 / u, lambda t: 1 / t, positive="inherited")
+INVERSE = _exact("inv", lambda u: quotient(1, u), lambda t: 1 / t, positive="inherited")
 
 # These two come only from typed formulas: `-u`, and `u**n` for a whole number n, which keeps the sign of u.
 NEGATE = _exact("unary -", arithmetic.neg, arithmetic.neg, symbol="-")

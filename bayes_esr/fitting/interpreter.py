@@ -16,6 +16,7 @@ from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from bayes_esr.expressions import Alphabet, Operator
+from bayes_esr.fitting.objective import unit
 from bayes_esr.fitting.programs import END, FIRST, LEFT, MIDDLE, OPERATION, RIGHT, TARGET, Programs
 from bayes_esr.likelihoods import Function
 
@@ -71,7 +72,7 @@ class Interpreter:
             change = sum((term * size * move for term, size, move in zip(terms, sizes, steps)), jnp.zeros_like(value))
             if self.curved and slots:
                 size, move = jnp.stack(sizes), jnp.stack(steps)
-                second = terms[-1] * jnp.repeat(size, len(size)) * jnp.tile(size, len(size))
+                second = terms[-1] * jnp.repeat(size / unit(jnp.stack(slots)), len(size)) * jnp.tile(size, len(size))
                 change += jnp.sum(second * jnp.outer(move, move).ravel(), axis=-1) / 2
             return value + (_vanishing(change) if at_rest else change)
 
@@ -81,6 +82,7 @@ class Interpreter:
         """The polynomial's coefficients, differentiated once by each variable of `varied`.
 
         They are the value, the slope by each slot and, if `curved`, all second derivatives along one more axis.
+        Those are per relative change of their first slot, or a parameter of 1e200 would make them underflow.
 
         The rule for derivatives by the variables is spelled out since a loop of unknown length has no
         reverse mode, and likelihoods may use jax.grad.
@@ -128,7 +130,7 @@ class Interpreter:
             return jax.jvp(partial(run, varied=varied[1:]), (stacked,), (along(varied[0]),))[1]
 
         if self.curved and len(leaves) > variables:
-            each = jax.vmap(lambda slot: jax.jvp(run, (stacked,), (along(slot),)), out_axes=(None, 0))
+            each = jax.vmap(lambda slot: jax.jvp(run, (stacked,), (along(slot) * unit(stacked),)), out_axes=(None, 0))
             (value, slopes), (_, second) = each(jnp.arange(variables, len(leaves)))
             terms = [*slopes.reshape(-1, *shape), second.reshape(-1, stacked.shape[1]).T.reshape(*shape, -1)]
         else:
