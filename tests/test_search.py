@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 from collections import defaultdict
+from dataclasses import replace
 from itertools import cycle
 
 import jax.numpy as jnp
@@ -296,3 +297,9 @@ def test_bad_settings_are_refused(quad, options, message):
 def test_a_start_must_name_every_parameter(quad):
     with pytest.raises(ValueError, match=r"\['a0', 'a1'\]"):
         esr.fit("a0*x**a1", quad, start={"a0": 1})
+
+
+def test_one_formula_takes_one_row_even_if_rounding_hides_its_parameter(quad_results):
+    model = esr.fit("a0 + 3*x*x", quad_results.likelihood, start=[1])
+    rows = [replace(model.candidate, theta=np.array([a]), errors=np.array([a])) for a in (1e-10, 1.3e-10)]
+    assert len(quad_results.including(rows)) == len(quad_results.including(rows[:1]))

@@ -69,5 +69,7 @@ class _Shape:
         return basis[(strengths > 1e-6) | (not moves.any(axis=1).all())]
 
     def same_family(self, other: "_Shape") -> bool:
+        if self._candidate.tree == other._candidate.tree:
+            return True
         ours, theirs = self.tangents, other.tangents
         return ours.shape == theirs.shape and bool(np.abs(ours - ours @ theirs.T @ theirs).max(initial=0) < 1e-3)
