@@ -7,14 +7,12 @@ __version__ = "0.1.0"
 
 # Each name is imported when first used, so that the command line's help need not wait for JAX.
 _HOMES = {
-    "pipeline": ("search", "fit", "estimate"),
+    "verbs": ("search", "fit", "estimate", "evolve", "load"),
     "expressions": ("Operator",),
     "likelihoods": ("Gaussian", "Poisson", "Custom", "Likelihood", "Residuals"),
     "scoring.katz": ("Katz",),
     "constants": ("identify",),
-    "results": ("Model", "Results"),
-    "results.loading": ("load",),
-    "evolution": ("evolve",),
+    "interface": ("Model", "Results"),
     "estimator": ("SymbolicRegressor",),
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}

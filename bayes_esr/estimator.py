@@ -10,11 +10,11 @@ from jax import Array
 
 from bayes_esr.likelihoods import Function, Gaussian, Likelihood
 from bayes_esr.likelihoods.arrays import as_errors
-from bayes_esr.likelihoods.binned import Binned
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows
 from bayes_esr.likelihoods.gaussian import NOISE_FLOOR
-from bayes_esr.pipeline import Operators, search
+from bayes_esr.likelihoods.surrogates import Binned
 from bayes_esr.scoring import FunctionPrior
+from bayes_esr.verbs import Operators, search
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -13,9 +13,8 @@ from fractions import Fraction
 import numpy as np
 
 import bayes_esr as esr
-from bayes_esr.constants import snap_constants
-from bayes_esr.constants.snapping import propose
 from bayes_esr.expressions import CONSTANTS, OPERATORS, Call, Constant, Number, evaluate
+from bayes_esr.searching.snapping import propose, snap_constants
 
 
 def random_form(size, draw):

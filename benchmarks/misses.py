@@ -16,7 +16,7 @@ from bayes_esr.expressions import parse
 
 def row_of(results, formula):
     """The class's row as the search left it; `find` would give a screened one a second chance."""
-    head = results._library.classify(parse(formula, results.domain.names))
+    head = results._search.library.classify(parse(formula, results.domain.names))
     return results[results.ranking.position_of_class(head)]
 
 

@@ -11,14 +11,14 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import bayes_esr as esr
-from bayes_esr.evolution.algebra import respellings, simplify
-from bayes_esr.evolution.evolving import Evolution
-from bayes_esr.evolution.genes import from_tree, to_tree, values
 from bayes_esr.expressions import Number, Parameter, evaluate, parameter_names, parse
 from bayes_esr.expressions.tree import map_leaves
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import NodeCount
 from bayes_esr.scoring.criteria import description_cost
+from bayes_esr.searching.evolution.algebra import respellings, simplify
+from bayes_esr.searching.evolution.evolving import Evolution
+from bayes_esr.searching.evolution.genes import from_tree, to_tree, values
 
 _EGGP = {"exp": "exp", "sin": "sin", "sqrt": "sqrtabs", "log": "logabs"}
 _EGGP_MARGIN = 5  # seconds by which eggp stops short of its max_time
@@ -44,16 +44,16 @@ def warm_up(likelihood, unary, seeded, longest):
     results = esr.search(likelihood, ["core", *unary], seeded, progress=False)
     esr.evolve(results, max_complexity=longest, generations=1, snap=False, progress=False)
     tree = parse(" + ".join(f"a{i}" for i in range(8)), likelihood.variables)
-    results.scorer.fit([tree], [np.ones(8)], heats=0, steps=1)
+    results.scorer.fit([tree], [np.ones(8)], rounds=0, steps=1)
 
 
 def run_ours(likelihood, unary, seeded, longest, seconds, seed=0):
     """An exhaustive search to `seeded` nodes, then evolution to `longest` for the rest of the time."""
     began = time.process_time()
     results = esr.search(likelihood, ["core", *unary], seeded, seed=seed, progress=False)
-    evolution = Evolution(results, longest, seed, snap=True, simplify=True)
+    evolution = Evolution(results.ranking, results.settings, results.scorer, longest, seed, snap=True, simplify=True)
     left = seconds - (time.process_time() - began)
-    results = evolution.run(max(left, 0.1), None, Progress(), time.process_time)
+    results = results.including(evolution.run(max(left, 0.1), None, Progress(), time.process_time))
     return results, time.process_time() - began
 
 
@@ -136,7 +136,7 @@ def best_scores(trees, scorer):
     """Each tree's score after refitting, with the tree and its parameters, best first."""
     genes = [min(freed(tree), key=lambda gene: NodeCount().tree_cost(to_tree(gene))) for tree in trees]
     short = [gene for gene in genes if gene.parameters <= 8]
-    fitted = scorer.fit([to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short], heats=0)
+    fitted = scorer.fit([to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short], rounds=0)
     scores = [(row.score, row.tree, row.theta) for row in scorer.score(fitted)]
     scores += [
         (long_score(gene, scorer.likelihood), to_tree(gene), values(gene)) for gene in genes if gene.parameters > 8

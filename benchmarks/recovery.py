@@ -15,8 +15,8 @@ import peers
 from scipy.optimize import least_squares
 
 import bayes_esr as esr
-from bayes_esr.constants import snap_constants
 from bayes_esr.expressions import complexity, evaluate, parameter_names, parse, to_text
+from bayes_esr.searching.snapping import snap_constants
 
 UNARY = ("sqrt", "exp", "log")  # beside `core`
 SEEDED = {1: 7, 2: 6, 3: 6}  # by the number of variables: the deepest library of under 30,000 classes
@@ -121,11 +121,11 @@ def contest(name, noise):
 
     law, theta = with_parameters(LAWS[name][0], likelihood.variables)
     _, *simplest = peers.best_scores([typed], scorer)[0]
-    rows = scorer.score(scorer.fit([law, simplest[0]], [theta, np.array(simplest[1])], heats=0))
+    rows = scorer.score(scorer.fit([law, simplest[0]], [theta, np.array(simplest[1])], rounds=0))
     snapped = [each for row in rows for each in snap_constants([row], scorer)]
     rows += [each for each in snapped if is_law(each.tree, each.theta, name, likelihood)]
     own = min([row.score for row in rows] + [score for score, found, _ in outcomes.values() if found])
-    inside = any(results._library.classify(tree) is not None for tree in (law, simplest[0]))
+    inside = any(results._search.library.classify(tree) is not None for tree in (law, simplest[0]))
     verdicts = "; ".join(
         f"{m} {score - own:+.1f} {'yes' if found else 'no'}" for m, (score, found, _) in outcomes.items()
     )

@@ -10,8 +10,8 @@ import pytest
 
 import bayes_esr as esr
 from bayes_esr.expressions import OPERATORS, Call, Domain, Parameter, Variable, evaluate, parse
+from bayes_esr.expressions.series import limit
 from bayes_esr.inference.asymptotes import asymptotes
-from bayes_esr.inference.series import limit
 from bayes_esr.scoring import Candidate
 
 SINH = esr.Operator("sinh", 1, jnp.sinh)

@@ -12,7 +12,7 @@ from scipy import stats
 
 import bayes_esr as esr
 from bayes_esr.cli import main
-from bayes_esr.results.model import FIELDS
+from bayes_esr.results.function import FIELDS
 
 LINE = "line.csv --x t --y v --sigma err"
 CHRONOMETERS = "search --dataset chronometers --max-complexity 5"
@@ -223,7 +223,7 @@ def test_identify(run):
     ],
 )
 def test_a_mistake_gets_one_line_and_no_search(run, monkeypatch, command, message):
-    monkeypatch.setattr("bayes_esr.pipeline.screen", lambda *_, **__: pytest.fail("the search began"))
+    monkeypatch.setattr("bayes_esr.verbs.screen", lambda *_, **__: pytest.fail("the search began"))
     printed = run(command, code=1)
     assert not printed.out
     assert re.fullmatch(f"Error: .*({message}).*", printed.err.splitlines()[-1])

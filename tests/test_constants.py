@@ -11,9 +11,9 @@ from scipy.optimize import curve_fit
 
 import bayes_esr as esr
 from bayes_esr.constants.forms import forms_for
-from bayes_esr.constants.snapping import propose
-from bayes_esr.constants.spelling import negative, reciprocal
 from bayes_esr.expressions import evaluate, parse
+from bayes_esr.expressions.rewriting import negative, reciprocal
+from bayes_esr.searching.snapping import propose
 
 X = np.linspace(1, 3, 40)
 NOISE = np.random.default_rng(0).standard_normal(40)

@@ -119,7 +119,7 @@ def test_no_redundant_parameter_improves_a_score(scorers, pair, start):
     lean, padded = (parse(formula, ("x",), CORE) for formula in pair)
     counts = [sum(f"a{i}" in formula for i in range(3)) for formula in pair]
     starts = [np.ones(counts[0]), np.array(start[: counts[1]])]
-    optima = scorers[0].fit([lean, padded], starts, heats=0)
+    optima = scorers[0].fit([lean, padded], starts, rounds=0)
     for scorer in scorers:
         plain, redundant = scorer.score(optima)
         assert redundant.score > plain.score

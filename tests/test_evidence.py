@@ -10,7 +10,7 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import bayes_esr as esr
-from bayes_esr.inference import nested, verify
+from bayes_esr.inference import Sampling, nested, verify
 from bayes_esr.inference.density import Density
 
 X = np.linspace(1, 3, 12)
@@ -64,11 +64,11 @@ def test_verify_flags_where_laplace_fails(roots):
     # The last has a second mode, at a0 = -2 - 1, that is no mirror image.
     formulas = {"a0*x*x": [4], "a0*a0*x*x": [2], "(a0 + 1)**2*x*x": [1]}
     models = [esr.fit(formula, roots, start=start, criterion="laplace") for formula, start in formulas.items()]
-    table = verify([model.candidate for model in models], models[0].scorer, tolerance=0.25)
+    table = verify([model.candidate for model in models], models[0].scorer, 0.25, Sampling())
     assert list(table.verdict) == ["agree", "agree", "disagree"]
     assert list(table.laplace_log_z) == pytest.approx([model.function_cost - model.score for model in models])
     assert list(table.difference) == pytest.approx(list(table.laplace_log_z - table.nested_log_z))
-    unsure = verify([models[0].candidate], models[0].scorer, tolerance=0.01)
+    unsure = verify([models[0].candidate], models[0].scorer, 0.01, Sampling())
     assert list(unsure.verdict) == ["inconclusive"]
 
 

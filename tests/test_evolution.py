@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import bayes_esr as esr
-from bayes_esr.evolution.algebra import respellings, scaled, simplify
-from bayes_esr.evolution.descent import Descent
-from bayes_esr.evolution.genes import Gene, from_tree, join, parameter, to_tree, values
-from bayes_esr.evolution.population import Individual, Population
 from bayes_esr.expressions import OPERATORS, Variable, evaluate, parameter_names, parse
+from bayes_esr.searching.evolution.algebra import respellings, scaled, simplify
+from bayes_esr.searching.evolution.descent import Descent
+from bayes_esr.searching.evolution.genes import Gene, from_tree, join, parameter, to_tree, values
+from bayes_esr.searching.evolution.population import Individual, Population
 
 X = np.linspace(1, 3, 40)
 SMALL = {"max_complexity": 11, "progress": False}

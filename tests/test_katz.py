@@ -28,8 +28,8 @@ from bayes_esr.expressions import (
 from bayes_esr.library import load_library
 from bayes_esr.scoring.backoff import NUMBER, ROOT, VARIABLE, _discounting, context_of
 from bayes_esr.scoring.corpus import read_corpus, read_formula
+from bayes_esr.scoring.corpus_spelling import rewrite
 from bayes_esr.scoring.priors import NodeCount
-from bayes_esr.scoring.rewriting import rewrite
 
 OSCILLATIONS = ["A*sin(w*t + p)", "A*sin(w*t) + B*sin(v*t)", "A*exp(-g*t)*sin(w*t)", "sin(x) + cos(y)", "x*sin(t)"]
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import bayes_esr as esr
+from bayes_esr.backend import fusion, kernel_cache
+from bayes_esr.backend.cache_keys import cache_key
 from bayes_esr.expressions import evaluate, parse
-from bayes_esr.fitting import fitter_for, sharing, welding
-from bayes_esr.imprint import imprint
+from bayes_esr.fitting import fitter_for
 
 X = np.linspace(1, 2, 12)
 
@@ -18,7 +19,7 @@ X = np.linspace(1, 2, 12)
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty folder of traced kernels."""
-    monkeypatch.setattr(sharing, "cache_folder", lambda part: tmp_path / part)
+    monkeypatch.setattr(kernel_cache, "cache_folder", lambda part: tmp_path / part)
     return tmp_path / "traced"
 
 
@@ -83,7 +84,7 @@ def test_every_race_sees_its_own_data(cache):
         x = random.uniform(1, 3, (rows, 2))
         y = x[:, 0] / x[:, 1] + random.normal(0, 0.1, rows)
         fitter, before = fitter_for(esr.Gaussian(x, y)), set(cache.glob("*"))
-        fits = fitter.whole.race(fitter.source(trees), fitter.heat(0))
+        fits = fitter.full.multistart(fitter.source(trees), fitter.round(0))
         for tree, theta, cost in zip(trees, fits.theta, fits.cost):
             curve = evaluate(tree, dict(zip(("x0", "x1"), x.T)) | dict(zip("abc", theta)))
             assert cost == pytest.approx(rows / 2 * np.log(2 * np.pi * np.e * np.mean((curve - y) ** 2)))
@@ -92,7 +93,7 @@ def test_every_race_sees_its_own_data(cache):
 
 def test_a_kernel_that_has_data_written_into_it_is_not_shared(cache):
     def kernel_for(y):
-        kernels = sharing.SharedKernels(lambda: imprint(lambda u: u * y, X))
+        kernels = kernel_cache.SharedKernels(lambda: cache_key(lambda u: u * y, X))
         return kernels.call("product", jax.jit(lambda u: u * y), X)
 
     for k in (2, 3):
@@ -113,7 +114,7 @@ def test_a_likelihood_that_sorts_is_fitted_without_welding():
 
 def test_a_welded_kernel_may_ignore_its_arguments():
     args = [np.ones(3, np.float32), np.zeros((2, 0), np.float32)], np.int32(3), np.ones(2, bool)
-    kernel = welding.compile_welded(lambda arrays, count, unused: count + 1, args[0], args[1:], may_reorder=False)
+    kernel = fusion.compile_fused(lambda arrays, count, unused: count + 1, args[0], args[1:], may_reorder=False)
     assert kernel(*args) == 4
 
 

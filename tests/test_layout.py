@@ -7,9 +7,9 @@ from pathlib import Path
 import bayes_esr
 
 ROOT = Path(bayes_esr.__file__).parent
-LAYOUT = ["limits", "machine", "cache", "imprint", "progress", "expressions", "library", "likelihoods", "fitting"]
-LAYOUT += ["scoring", "constants", "inference", "results", "scaling", "pipeline", "evolution", "astro", "estimator"]
-LAYOUT += ["cli"]
+LAYOUT = ["limits", "machine", "cache", "progress", "expressions", "likelihoods", "backend", "library", "fitting"]
+LAYOUT += ["scoring", "constants", "searching", "inference", "results", "io", "display", "interface", "verbs", "astro"]
+LAYOUT += ["estimator", "cli"]
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
@@ -17,11 +17,11 @@ MODULES = {
 
 
 def imports(node):
-    """Those inside functions too, but not those made only for type checking."""
+    """Those inside functions too, and those made only for type checking."""
     if isinstance(node, ast.ImportFrom):
         names = (f"{node.module}.{alias.name}" for alias in node.names)
         yield from (name if name in MODULES else node.module for name in names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
         for child in ast.iter_child_nodes(node):
             yield from imports(child)
 

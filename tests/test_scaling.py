@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 
 import bayes_esr as esr
-from bayes_esr.fitting import batches, compiling
-from bayes_esr.scaling import remote
-from bayes_esr.scoring import screening
+from bayes_esr.backend import compiling
+from bayes_esr.fitting import batches
+from bayes_esr.searching import remote, screening
 
 
 def table(likelihood, max_complexity=6, **options):

@@ -74,7 +74,7 @@ def test_each_leading_row_has_the_best_score_of_its_members(operators, low):
         if head is not None and len(parameter_names(tree)) == library.forms["parameters"][head]:
             members[results.ranking.position_of_class(head)].append(tree)
     for position, row in enumerate(results[:20]):
-        fits = results.scorer.score(results.scorer.fit(members[position], heats=3))
+        fits = results.scorer.score(results.scorer.fit(members[position], rounds=3))
         assert min(fit.neg_log_likelihood for fit in fits) > row.neg_log_likelihood - 1e-3
         same_curve = [fit for fit in fits if fit.neg_log_likelihood < row.neg_log_likelihood + 1e-6]
         best = min(same_curve, key=lambda fit: fit.score)

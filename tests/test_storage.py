@@ -17,12 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_esr as esr
+from bayes_esr.display.tables import json_table
 from bayes_esr.expressions import Call, Constant, Number, Parameter, Variable, parameter_names
 from bayes_esr.expressions.operators import BUILT_IN
-from bayes_esr.results import encoding, saving
-from bayes_esr.results.renumbering import renumbered
-from bayes_esr.results.tables import json_table
+from bayes_esr.io import encoding, saving
 from bayes_esr.scoring.priors import NodeCount
+from bayes_esr.searching.renumbering import renumbered
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "version1.esr"
 
@@ -214,7 +214,7 @@ def test_a_katz_prior_survives_and_an_own_prior_is_asked_for(quad_results, quad,
 
 def test_a_file_from_another_library_is_renumbered(quad_results, saved, quad, tmp_path):
     """That library had other codes and heads, lacked one of today's classes, and kept a*x apart from x/a."""
-    library, screened = quad_results._library, quad_results.ranking.screened
+    library, screened = quad_results._search.library, quad_results.ranking.screened
     lacking, split = (
         int(np.flatnonzero(screened.heads == quad_results.find(formula).candidate.head)[0])
         for formula in ("a0*x*x", "a0*x")

@@ -13,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayes_esr as esr
+from bayes_esr.display import tables
+from bayes_esr.display.digits import shown_parameters, significant
 from bayes_esr.expressions import Domain, parse
-from bayes_esr.results import Model, tables
-from bayes_esr.results.digits import shown_parameters, significant
-from bayes_esr.results.model import FIELDS
+from bayes_esr.interface import Model
+from bayes_esr.results.function import FIELDS
 
 NAMES = ["<b>x</b>", "=1+1", r"$\input{x}_&%#$", "a;=1\n\x1b[2J"]
 

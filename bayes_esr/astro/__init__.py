@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from bayes_esr.astro.acceleration import DOUBLE_POWER_LAW, RAR, SIMPLE, Accelerations, radial_acceleration
-from bayes_esr.astro.candles import supernovae
-from bayes_esr.astro.clocks import hubble_rates
+from bayes_esr.astro.acoustic import bao
 from bayes_esr.astro.cosmography import H0, LAMBDA_FLUID, LAMBDA_FLUID_SHAPE, LCDM, LCDM_SHAPE, Om, q0, w
 from bayes_esr.astro.distances import comoving_distance
-from bayes_esr.astro.rulers import bao
+from bayes_esr.astro.hubble import hubble_rates
 from bayes_esr.astro.slow_roll import QUADRATIC, QUARTIC, STAROBINSKY, inflation, observables, plot_potential
+from bayes_esr.astro.supernova import supernovae
 from bayes_esr.astro.surveys import chronometers, desi_bao, pantheon_plus, union3
 from bayes_esr.likelihoods import Likelihood
 

@@ -13,14 +13,14 @@ import numpy as np
 from jax import Array
 
 from bayes_esr.astro.trajectories import COARSE, FINE, Pivot, best_pivot
-from bayes_esr.fitting.lineup import Lineup, run_compiled
+from bayes_esr.backend.program_batch import ProgramBatch
 from bayes_esr.likelihoods import Function, Likelihood, Residuals
 from bayes_esr.likelihoods.arrays import as_floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayes_esr.results import Model
+    from bayes_esr.interface import Model
 
 STAROBINSKY = "a0*(1 - exp(-sqrt(2/3)*x))**2"
 QUADRATIC = "a0*x**2"
@@ -140,12 +140,12 @@ def observables(model: "Model") -> Observables:
         raise ValueError(f"The model must be fitted to inflation(), not to a {type(model.likelihood).__name__}.")
     # Through the interpreter, so that one compilation serves every row of a table.
     scorer = model.scorer.including([model.tree])
-    lineup, theta = Lineup([model.tree], scorer.fitter.alphabet), model.candidate.theta
+    batch, theta = ProgramBatch([model.tree], scorer.fitter.alphabet), model.candidate.theta
 
     def kernel(program: Any, theta: Array) -> Observables:
-        return likelihood.observables(lineup.interpreter.function(program, theta, 0 * theta))
+        return likelihood.observables(batch.interpreter.function(program, theta, 0 * theta))
 
-    found = run_compiled(scorer.fitter, ("slow roll", lineup.shape), kernel, lineup.program(0), lineup.padded(theta))
+    found = scorer.fitter.run_compiled(("slow roll", batch.shape), kernel, batch.program(0), batch.padded(theta))
     return likelihood._checked(found)
 
 

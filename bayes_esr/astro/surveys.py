@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from bayes_esr.astro.candles import Supernovae, supernovae
-from bayes_esr.astro.clocks import hubble_rates
-from bayes_esr.astro.rulers import AcousticScale, bao
+from bayes_esr.astro.acoustic import AcousticScale, bao
+from bayes_esr.astro.hubble import hubble_rates
+from bayes_esr.astro.supernova import Supernovae, supernovae
 from bayes_esr.cache import cache_folder
 from bayes_esr.likelihoods import Gaussian
 

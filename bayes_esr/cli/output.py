@@ -14,7 +14,7 @@ from bayes_esr.cli.options import Format
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bayes_esr.results import Model, Results
+    from bayes_esr.interface import Model, Results
 
 _ROWS = {".csv": Format.csv, ".json": Format.json, ".txt": Format.table, ".tex": Format.latex}
 _WHOLE = (".esr", ".npz", ".zip")
@@ -74,7 +74,7 @@ class Destinations:
             _write(self.output, self._summary(results, self.output_style))
 
     def deliver(self, results: "Results", verify: int = 0, seed: int = 0) -> None:
-        from bayes_esr.results.tables import notes
+        from bayes_esr.display.tables import notes
 
         checks = None
         try:
@@ -104,7 +104,7 @@ class Destinations:
             _write(self.output, _rows(models, self.output_style or Format.table))
 
     def _summary(self, results: "Results", style: Format, checks: "pd.DataFrame | None" = None) -> str:
-        from bayes_esr.results import tables
+        from bayes_esr.display import tables
 
         top = self.top if checks is None else max(self.top, len(checks))
         if style == Format.table:
@@ -115,7 +115,7 @@ class Destinations:
 
 
 def _rows(models: Sequence["Model"], style: Format) -> str:
-    from bayes_esr.results import tables
+    from bayes_esr.display import tables
 
     if style == Format.latex:
         return "\n".join(f"${model.to_latex(values=True)}$" for model in models)

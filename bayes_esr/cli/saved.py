@@ -20,7 +20,7 @@ def holds_rows(path: Path) -> bool:
 
 
 def render_rows(path: Path, style: Format, top: int) -> str:
-    from bayes_esr.results import tables
+    from bayes_esr.display import tables
 
     text = path.read_text(encoding="utf-8-sig").rstrip()
     if not text.startswith(("[", "rank,")):

@@ -187,7 +187,7 @@ def load_plugin(plugin: str) -> "Likelihood":
     import cloudpickle
     import jax
 
-    from bayes_esr.likelihoods.checks import check_likelihood
+    from bayes_esr.fitting.checks import check_likelihood
 
     file, name = _split(plugin)
     path = Path(file).resolve()

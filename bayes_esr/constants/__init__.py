@@ -1,6 +1,5 @@
-"""Closed forms: the inverse solver, and snapping fitted parameters to exact constants."""
+"""Closed forms for numbers."""
 
 from bayes_esr.constants.inverse import identify
-from bayes_esr.constants.snapping import snap_constants
 
-__all__ = ["identify", "snap_constants"]
+__all__ = ["identify"]

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.constants.spelling import negative, reciprocal
 from bayes_esr.expressions import CONSTANTS, OPERATORS, Call, Constant, Number, Operator, Tree, evaluate
+from bayes_esr.expressions.rewriting import negative, reciprocal
 
 _LENGTHS = {"+": 3.6, "-": 3.8, "*": 2.9, "/": 3.0, "pow": 3.9, "inv": 1.0, "sqrt": 2.0, "exp": 2.4, "log": 2.6}
 _STEPS = tuple((OPERATORS[name], length) for name, length in _LENGTHS.items())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bayes_esr.constants.forms import ROUNDING, Match, forms_for
 from bayes_esr.expressions import Domain, Number, evaluate
-from bayes_esr.scoring.scorer import check_constants
+from bayes_esr.expressions.operators import check_constants
 
 if TYPE_CHECKING:
     import sympy

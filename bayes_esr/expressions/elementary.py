@@ -111,3 +111,8 @@ def log_abs(u: Any) -> Any:
 def power(u: Any, v: Any) -> Any:
     """|u|^v"""
     return np.power(np.abs(u), v) if namespace(u, v) is np else _power(*jnp.broadcast_arrays(u, v))
+
+
+def magnitude(theta: Any) -> Any:
+    """The size of each parameter, which makes steps and curvatures independent of the data's units."""
+    return abs(theta) + (theta == 0)

@@ -4,8 +4,9 @@ import importlib
 import math
 import operator as arithmetic
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Literal
 
 import jax
@@ -132,6 +133,15 @@ CONSTANTS = {"pi": math.pi, "e": math.e, "golden": (1 + math.sqrt(5)) / 2}
 def is_reserved(name: str) -> bool:
     """Whether a formula would read `name` as an operator, a constant or one of a0, a1, ..."""
     return name in BUILT_IN or name in CONSTANTS or re.fullmatch(r"a\d+", name) is not None
+
+
+def check_constants(constants: Mapping[str, float] | None, variables: Sequence[str]) -> dict[str, float]:
+    for name, value in (constants or {}).items():
+        if not isinstance(name, str) or not name.isidentifier() or is_reserved(name) or name in variables:
+            raise ValueError(f"A constant needs a plain name that is not already in use, got {name!r}.")
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise ValueError(f"The constant {name} must be a finite number, got {value!r}.")
+    return {name: float(value) for name, value in (constants or {}).items()}
 
 
 def resolve_operators(operators: str | Iterable[str | Operator]) -> tuple[Operator, ...]:

@@ -65,19 +65,24 @@ Tree = Leaf | Call
 
 @dataclass(frozen=True)
 class Domain:
-    """The variables' names, and which of them are ever negative or zero where the function is evaluated."""
+    """The variables' names, and which of them are ever negative or zero where the function is evaluated.
+
+    `units` holds each variable's unit as astropy spells it, or None. It is empty if no variable has one.
+    """
 
     names: tuple[str, ...]
     signed: frozenset[str] = frozenset()
     with_zero: frozenset[str] = frozenset()
+    units: tuple[str | None, ...] = ()
 
     @classmethod
-    def of(cls, names: tuple[str, ...], points: np.ndarray) -> "Domain":
+    def of(cls, names: tuple[str, ...], points: np.ndarray, units: tuple[str | None, ...] = ()) -> "Domain":
         """The domain of `points`, of shape (N, variables)."""
         return cls(
             names,
             frozenset(name for name, column in zip(names, points.T) if (column < 0).any()),
             frozenset(name for name, column in zip(names, points.T) if (column == 0).any()),
+            units,
         )
 
 

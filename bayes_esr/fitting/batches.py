@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayes_esr.backend import compiling
+from bayes_esr.backend.programs import Programs, Shape, Source, assemble, room_needed
 from bayes_esr.expressions import Alphabet
-from bayes_esr.fitting import compiling
-from bayes_esr.fitting.programs import Programs, Shape, Source, assemble, room_needed
 
 _CPU_BATCH = 256  # programs in one call
 _LOCKSTEP_VALUES = 2**21  # of f in one step of a batch on a GPU

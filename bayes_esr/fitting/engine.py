@@ -5,29 +5,27 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
+from bayes_esr.backend.compiling import Kernels
+from bayes_esr.backend.interpreter import Interpreter
+from bayes_esr.backend.kernel_cache import SharedKernels
+from bayes_esr.backend.programs import Programs, Shape, Source
 from bayes_esr.expressions import Alphabet
-from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.fitting import kernels
 from bayes_esr.fitting.batches import Batch, Plan, run_batches
-from bayes_esr.fitting.compiling import Kernels
-from bayes_esr.fitting.interpreter import Interpreter
+from bayes_esr.fitting.kernel_keys import objective_key, operators_key
 from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
 from bayes_esr.fitting.objective import Objective
-from bayes_esr.fitting.programs import Programs, Shape, Source
-from bayes_esr.fitting.sharing import SharedKernels
 from bayes_esr.fitting.starts import POOL, Draws, draw, nearby
-from bayes_esr.imprint import imprint
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.machine import cores
 
 _SMALL = 512  # work per evaluation up to which spare lanes and slots cost less than compiling does
-_STEPS = {0: 15, 1: 10, 2: 20, 3: 30}  # in one heat, by the number of parameters
+_STEPS = {0: 15, 1: 10, 2: 20, 3: 30}  # in one round, by the number of parameters
 _MORE_STEPS = 40
 
 
-class Heat(NamedTuple):
+class Round(NamedTuple):
     """One race from fresh starts. `length` multiplies its standard number of steps."""
 
     seed: tuple[int, ...]
@@ -42,17 +40,17 @@ class Heat(NamedTuple):
         return nearby(table, self.seed) if self.is_local else table
 
 
-class Rough(NamedTuple):
+class Fits(NamedTuple):
     """The winners of a race, one for each function."""
 
     theta: np.ndarray  # (functions, width), padded with ones
     nuisance: np.ndarray  # coordinates of the free nuisances
     cost: np.ndarray  # -log L; infinite where no start was defined
     curvature: np.ndarray  # Gauss-Newton, (functions, width, width), padded with zeros
-    settled: np.ndarray  # so many starts agreed that another heat is pointless
+    settled: np.ndarray  # so many starts agreed that another round is pointless
 
     @classmethod
-    def blank(cls, functions: int, width: int, nuisances: int) -> "Rough":
+    def blank(cls, functions: int, width: int, nuisances: int) -> "Fits":
         return cls(
             np.ones((functions, width)),
             np.zeros((functions, nuisances)),
@@ -61,13 +59,13 @@ class Rough(NamedTuple):
             np.zeros(functions, bool),
         )
 
-    def take(self, index: Any) -> "Rough":
-        return Rough(*(part[index] for part in self))
+    def take(self, index: Any) -> "Fits":
+        return Fits(*(part[index] for part in self))
 
-    def narrowed(self, width: int) -> "Rough":
+    def narrowed(self, width: int) -> "Fits":
         return self._replace(theta=self.theta[:, :width], curvature=self.curvature[:, :width, :width])
 
-    def improve(self, index: np.ndarray, other: "Rough") -> None:
+    def improve(self, index: np.ndarray, other: "Fits") -> None:
         """Keep those of `other`, the fits of the functions at `index`, that are better."""
         better, width = other.cost < self.cost[index], other.theta.shape[1]
         rows = index[better]
@@ -88,8 +86,8 @@ class Engine:
     def __init__(self, likelihood: Likelihood, alphabet: Alphabet, work: float) -> None:
         self.likelihood, self.alphabet, self.work, self.threads = likelihood, alphabet, work, cores()
         self.objective = Objective(likelihood.padded())
-        self._starts = SharedKernels(partial(imprint, self._rehearse_operators, np.ones(3)))
-        self._kernels = [SharedKernels(partial(imprint, partial(self._rehearse, b), np.ones(3))) for b in (False, True)]
+        self._starts = SharedKernels(partial(operators_key, alphabet))
+        self._kernels = [SharedKernels(partial(objective_key, self.objective, alphabet, b)) for b in (False, True)]
         self._with_own_prior = Kernels()
         operators = [(op.name, op.arity, op.absolute) for op in alphabet.operators]
         self._language = (len(alphabet.variables), *operators)
@@ -97,21 +95,13 @@ class Engine:
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.likelihood, self.alphabet, self.work)
 
-    def _rehearse_operators(self, u: Array) -> Any:
-        own = [op for op in self.alphabet.operators if BUILT_IN.get(op.name) is not op]
-        calls = [(call, (u, -u)[: op.arity]) for op in own for call in (op.apply, *op.inverses)]
-        return [jax.jvp(call, args, args) for call, args in calls]
-
-    def _rehearse(self, has_parameters: bool, u: Array) -> Any:
-        return self._rehearse_operators(u), self.objective.rehearse(has_parameters, u[0])
-
-    def race_from(self, shape: Shape, lanes: int, count: np.int32, *args: Any) -> Rough:
-        """`race_kernel` on one batch, of which the first `count` programs are real."""
-        kernel = partial(kernels.race_kernel, self.objective, self._interpreter(shape), lanes)
+    def multistart_from(self, shape: Shape, lanes: int, count: np.int32, *args: Any) -> Fits:
+        """`multistart_kernel` on one batch, of which the first `count` programs are real."""
+        kernel = partial(kernels.multistart_kernel, self.objective, self._interpreter(shape), lanes)
         key = ("race", self._language, self.objective.form, shape, lanes, args[-1].shape)
-        finish = self._kernels[shape.slots > 0].call(key, kernel, count, *args, may_reorder=True)
-        position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], finish)
-        return Rough(
+        solution = self._kernels[shape.slots > 0].call(key, kernel, count, *args, may_reorder=True)
+        position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], solution)
+        return Fits(
             theta=position[:, : shape.slots],
             nuisance=position[:, shape.slots :],
             cost=np.where(np.isfinite(cost), cost, np.inf),
@@ -119,16 +109,16 @@ class Engine:
             settled=agreeing >= 0.4 * tried,
         )
 
-    def race(self, source: Source, heat: Heat, incumbents: np.ndarray | None = None) -> Rough:
-        """One heat for every function. `incumbents` holds the best parameters so far, or NaN."""
-        fits = Rough.blank(len(source.codes), int(source.slots().max(initial=0)), len(self.objective.free))
+    def multistart(self, source: Source, round_: Round, incumbents: np.ndarray | None = None) -> Fits:
+        """One round for every function. `incumbents` holds the best parameters so far, or NaN."""
+        fits = Fits.blank(len(source.codes), int(source.slots().max(initial=0)), len(self.objective.free))
         best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
-        draws, nuisances = cache(heat.draws), self._nuisance_starts(heat)
+        draws, nuisances = cache(round_.draws), self._nuisance_starts(round_)
 
         def plan_for(slots: int, room: int) -> Plan:
             lanes = 1 if not slots else 32 if self.work <= _SMALL else 8
-            steps = _STEPS.get(slots, _MORE_STEPS) * heat.length * (2 if lanes == 8 else 1)
-            return Plan(slots if heat.is_long and slots <= 6 else _even(slots), room, lanes, round(steps))
+            steps = _STEPS.get(slots, _MORE_STEPS) * round_.length * (2 if lanes == 8 else 1)
+            return Plan(slots if round_.is_long and slots <= 6 else _even(slots), room, lanes, round(steps))
 
         def run(batch: Batch) -> None:
             (width, _, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.members))
@@ -142,19 +132,19 @@ class Engine:
                 incumbent = _widened(best[batch.filled], roomy.slots, 1)
                 theta = self._starts.call(key, starter, count, draws(roomy.slots, shape.rows), programs, incumbent)
                 starts = np.concatenate([np.asarray(theta)[..., :width], starts], axis=2)
-            found = self.race_from(shape, lanes, count, np.int32(steps), _narrowed(programs, width), starts)
+            found = self.multistart_from(shape, lanes, count, np.int32(steps), _narrowed(programs, width), starts)
             fits.improve(batch.members, found.narrowed(fits.theta.shape[1]))
 
         run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return fits
 
-    def _nuisance_starts(self, heat: Heat) -> np.ndarray:
+    def _nuisance_starts(self, round_: Round) -> np.ndarray:
         """Mostly the given values, and some anywhere in a finite range, in case a nuisance has local optima."""
         low, high = self.objective.bounds
         anywhere = np.isfinite(low) & np.isfinite(high) & (np.arange(POOL) % 8 == 3)[:, None]
-        fraction = np.random.default_rng(heat.seed).random(anywhere.shape)
+        fraction = np.random.default_rng(round_.seed).random(anywhere.shape)
         with np.errstate(invalid="ignore"):
-            return np.where(anywhere, low + fraction * (high - low), heat.nuisance)
+            return np.where(anywhere, low + fraction * (high - low), round_.nuisance)
 
     def polish(
         self,
@@ -187,12 +177,12 @@ class Engine:
             found = jax.tree.map(np.asarray, found)
             for count in np.unique(counts[batch.members]):
                 rows = np.flatnonzero(counts[batch.members] == count)
-                every, free = (np.r_[:count, width : part.shape[1]] for part in (found.hessian, found.steering))
+                every, free = (np.r_[:count, width : part.shape[1]] for part in (found.hessian, found.gauss_newton))
                 parts = (
                     found.position[np.ix_(rows, every)],
                     found.cost[rows].tolist(),
                     found.hessian[np.ix_(rows, every, every)],
-                    found.steering[np.ix_(rows, free, free)],
+                    found.gauss_newton[np.ix_(rows, free, free)],
                     found.penalty[rows].tolist(),
                     found.penalty_curvature[rows, :count],
                 )

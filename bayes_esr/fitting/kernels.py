@@ -9,26 +9,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayes_esr.backend import compiling
+from bayes_esr.backend.interpreter import Interpreter, read, write
+from bayes_esr.backend.programs import Programs
 from bayes_esr.expressions import Alphabet
-from bayes_esr.fitting import compiling
-from bayes_esr.fitting.interpreter import Interpreter, read, write
-from bayes_esr.fitting.objective import Local, Objective, unit
-from bayes_esr.fitting.optimiser import LARGEST, Course, Finish, race
-from bayes_esr.fitting.programs import Programs
+from bayes_esr.expressions.elementary import magnitude
+from bayes_esr.fitting.objective import Objective, QuadraticModel
+from bayes_esr.fitting.optimiser import LARGEST, Problem, Solution, multistart
 from bayes_esr.fitting.starts import Draws, make_starts
 
-_RACE_TOLERANCE = 2e-3  # nats
+_MULTISTART_TOLERANCE = 2e-3  # nats
 _POLISH_TOLERANCE = 1e-10
 
 
 @partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Polished")
 class Polished(NamedTuple):
-    """An optimum. Curvatures are in the units of `Local`."""
+    """An optimum. Curvatures are in the units of `QuadraticModel`."""
 
     position: Any  # the parameters, then the coordinates of all the nuisances
     cost: Any  # -log L
     hessian: Any  # its exact Hessian
-    steering: Any  # the Gauss-Newton matrix, without the profiled nuisances; singular if a parameter is redundant
+    gauss_newton: Any  # the Gauss-Newton matrix, without the profiled nuisances; singular if a parameter is redundant
     penalty: Any  # -log of the parameters' prior, if one was given
     penalty_curvature: Any  # by parameter
 
@@ -58,7 +59,7 @@ def _bounds(objective: Objective, low: Array, high: Array) -> Array:
     return jnp.concatenate([jnp.stack([low, high]), objective.bounds], axis=1)
 
 
-def race_kernel(
+def multistart_kernel(
     objective: Objective,
     interpreter: Interpreter,
     lanes: int,
@@ -66,16 +67,16 @@ def race_kernel(
     steps: Array,
     programs: Programs,
     starts: Array,
-) -> Finish:
+) -> Solution:
     """`starts` has shape (programs, starts, slots + free nuisances)."""
 
-    def one(program: Programs, starts: Array) -> Finish:
-        evaluate = partial(objective.steering, partial(interpreter.function, program))
+    def one(program: Programs, starts: Array) -> Solution:
+        evaluate = partial(objective.gauss_newton, partial(interpreter.function, program))
         if not starts.shape[1]:
-            return Finish(starts[0], evaluate(starts[0]), jnp.array(1), jnp.array(1))
+            return Solution(starts[0], evaluate(starts[0]), jnp.array(1), jnp.array(1))
         largest = jnp.full(len(program.owner), LARGEST)
-        course = Course(evaluate, program.is_scale, _bounds(objective, -largest, largest), _RACE_TOLERANCE)
-        return race(course, starts, lanes, steps)
+        problem = Problem(evaluate, program.is_scale, _bounds(objective, -largest, largest), _MULTISTART_TOLERANCE)
+        return multistart(problem, starts, lanes, steps)
 
     return _over_batch(one, count, programs, starts)
 
@@ -116,27 +117,29 @@ def polish_kernel(
             theta, width = position[:slots], jnp.where(has_prior, widths, 1)
 
             def slope(theta_: Array) -> tuple[Array, Array]:
-                return jax.jvp(lambda t: jnp.log(width) - penalty.log_prob(t / width), (theta_,), (unit(theta),))
+                return jax.jvp(lambda t: jnp.log(width) - penalty.log_prob(t / width), (theta_,), (magnitude(theta),))
 
-            (cost, gradient), (_, curvature) = jax.jvp(slope, (theta,), (unit(theta),))
+            (cost, gradient), (_, curvature) = jax.jvp(slope, (theta,), (magnitude(theta),))
             cost, gradient, curvature = (jnp.where(has_prior, part, 0) for part in (cost, gradient, curvature))
             return jnp.sum(cost), gradient, curvature
 
-        def evaluate(position: Array) -> Local:
-            local = objective.steering(partial(interpreter.function, program), position)
+        def evaluate(position: Array) -> QuadraticModel:
+            local = objective.gauss_newton(partial(interpreter.function, program), position)
             cost, *by_parameter = penalise(position)
             gradient, curvature = (jnp.pad(part, (0, len(position) - slots)) for part in by_parameter)
-            return Local(local.cost + cost, local.gradient + gradient, local.curvature + jnp.diag(jnp.abs(curvature)))
+            return QuadraticModel(
+                local.cost + cost, local.gradient + gradient, local.curvature + jnp.diag(jnp.abs(curvature))
+            )
 
         low = jnp.where(has_prior, jnp.maximum(penalty.low * widths, -LARGEST), -LARGEST)
         high = jnp.where(has_prior, jnp.minimum(penalty.high * widths, LARGEST), LARGEST)
-        course = Course(evaluate, program.is_scale, _bounds(objective, low, high), _POLISH_TOLERANCE)
-        finish = race(course, start[None], 1, steps)
-        position, local = objective.exact(partial(curved.function, program), finish.position)
+        problem = Problem(evaluate, program.is_scale, _bounds(objective, low, high), _POLISH_TOLERANCE)
+        solution = multistart(problem, start[None], 1, steps)
+        position, local = objective.exact(partial(curved.function, program), solution.position)
         cost, _, curvature = penalise(position)
         # Where a second derivative is not finite, Gauss-Newton's stands for it. Unknown, it would cost nothing.
-        spare = jnp.pad(finish.local.curvature[:slots, :slots], (0, len(position) - slots))
+        spare = jnp.pad(solution.local.curvature[:slots, :slots], (0, len(position) - slots))
         hessian = jnp.where(jnp.isfinite(local.curvature), local.curvature, spare)
-        return Polished(position, local.cost, hessian, finish.local.curvature, cost, curvature)
+        return Polished(position, local.cost, hessian, solution.local.curvature, cost, curvature)
 
     return _over_batch(one, count, programs, starts, widths)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.likelihoods import Function, Likelihood, Residuals
 from bayes_esr.likelihoods.protocol import evaluate_likelihood
 
@@ -18,17 +19,12 @@ _MOST_FUSED = 6  # columns whose products are summed in one pass
 
 
 @partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Local")
-class Local(NamedTuple):
+class QuadraticModel(NamedTuple):
     """A quadratic model of the cost. Each parameter is measured in units of its own size."""
 
     cost: Array
     gradient: Array
     curvature: Array
-
-
-def unit(theta: Any) -> Any:
-    """The size of each parameter, which makes steps and curvatures independent of the data's units."""
-    return abs(theta) + (theta == 0)
 
 
 class Objective:
@@ -51,13 +47,13 @@ class Objective:
         values = self.values(names, coordinates)
         return -sum(prior.log_prob(values[name]) for name, prior in priors.items() if prior is not None)
 
-    def _expand(self, family: Family, position: Array, names: tuple[str, ...]) -> Callable[[Array], Residuals]:
+    def expand(self, family: Family, position: Array, names: tuple[str, ...]) -> Callable[[Array], Residuals]:
         count = len(position) - len(names)
         theta, coordinates = position[:count], position[count:]
 
         def residuals(step: Array) -> Residuals:
             moved = coordinates + step[count:]
-            f = family(theta, step[:count], unit(theta))
+            f = family(theta, step[:count], magnitude(theta))
             whitened, log_norm, profile = evaluate_likelihood(self.likelihood, f, self.values(names, moved))
             return Residuals(
                 whitened.reshape(-1),
@@ -73,23 +69,11 @@ class Objective:
         specs = self.likelihood.nuisance.values()
         return self.likelihood.is_least_squares, *((s.logarithmic, s.profiled, s.measurement is None) for s in specs)
 
-    def rehearse(self, has_parameters: bool, seed: Array) -> Any:
-        """Calls the likelihood in every way that `steering` and `exact` do, for the sake of its imprint."""
-
-        def family(theta: Array, step: Array, units: Array) -> Function:
-            return Function(lambda *x: jnp.sin(step[0] * sum(x)), self.likelihood.variables, has_parameters)
-
-        ways = dict.fromkeys([self.free, tuple(self.likelihood.nuisance)])
-        starts = [jnp.full(1 + len(names), seed) for names in ways]
-        return self.bounds * seed, [
-            jax.jvp(self._expand(family, x, names), (x,), (x,)) for x, names in zip(starts, ways)
-        ]
-
-    def steering(self, family: Family, position: Array) -> Local:
+    def gauss_newton(self, family: Family, position: Array) -> QuadraticModel:
         """With the Gauss-Newton curvature, which leaves out the function's own second derivatives."""
-        residuals, origin = self._expand(family, position, self.free), jnp.zeros_like(position)
+        residuals, origin = self.expand(family, position, self.free), jnp.zeros_like(position)
         if not len(position):
-            return Local(-residuals(origin).log_prob, origin, jnp.zeros((0, 0)))
+            return QuadraticModel(-residuals(origin).log_prob, origin, jnp.zeros((0, 0)))
         if not self.likelihood.is_least_squares:
             return _second_order(lambda step: -residuals(step).log_prob, origin)
         (whitened, log_norm), linear = jax.linearize(lambda step: tuple(residuals(step)[:2]), origin)
@@ -100,9 +84,9 @@ class Objective:
         if any(self.likelihood.nuisance[name].measurement is not None for name in self.free):
             count = len(position) - len(self.free)
             curvature += jnp.abs(jax.hessian(lambda p: self._measured(self.free, p[count:]))(position))
-        return Local(products[-1, -1] / 2 - log_norm, products[-1, :-1] - jnp.stack(norm_slopes), curvature)
+        return QuadraticModel(products[-1, -1] / 2 - log_norm, products[-1, :-1] - jnp.stack(norm_slopes), curvature)
 
-    def exact(self, family: Family, position: Array) -> tuple[Array, Local]:
+    def exact(self, family: Family, position: Array) -> tuple[Array, QuadraticModel]:
         """The position with every nuisance in the likelihood's order, and there the exact Hessian.
 
         The family must be right to second order.
@@ -110,16 +94,16 @@ class Objective:
         specs, count = self.likelihood.nuisance, len(position) - len(self.free)
         known = dict(zip(self.free, position[count:]))
         if len(known) < len(specs):
-            profile = self._expand(family, position, self.free)(jnp.zeros_like(position)).profile
+            profile = self.expand(family, position, self.free)(jnp.zeros_like(position)).profile
             known = {name: jnp.log(v) if specs[name].logarithmic else v for name, v in profile.items()} | known
         whole = jnp.concatenate([position[:count], jnp.array([known[name] for name in specs], float)])
-        residuals = self._expand(family, whole, tuple(specs))
+        residuals = self.expand(family, whole, tuple(specs))
         return whole, _second_order(lambda step: -residuals(step).log_prob, jnp.zeros_like(whole))
 
 
-def _second_order(cost: Callable[[Array], Array], origin: Array) -> Local:
+def _second_order(cost: Callable[[Array], Array], origin: Array) -> QuadraticModel:
     (value, gradient), linear = jax.linearize(jax.value_and_grad(cost), origin)
-    return Local(value, gradient, jax.vmap(linear)(jnp.eye(len(origin)))[1])
+    return QuadraticModel(value, gradient, jax.vmap(linear)(jnp.eye(len(origin)))[1])
 
 
 def _products(columns: list[Array]) -> Array:

@@ -15,11 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayes_esr.backend.interpreter import read, write
+from bayes_esr.backend.programs import END, FIRST, LEFT, MIDDLE, OPERATION, RIGHT, TARGET, Programs
 from bayes_esr.expressions import Alphabet, Operator
-from bayes_esr.fitting.interpreter import read, write
-from bayes_esr.fitting.programs import END, FIRST, LEFT, MIDDLE, OPERATION, RIGHT, TARGET, Programs
 
-POOL = 128  # starts in one heat
+POOL = 128  # starts in one round
 
 # How a draw becomes a parameter: as it is, times the other argument, or as the operator's result.
 _AS_IS, _BESIDE, _RESULT = range(3)
@@ -34,7 +34,7 @@ _ROLES = {
 
 
 class Draws(NamedTuple):
-    """The random part of one heat. The last axis runs over its starts."""
+    """The random part of one round. The last axis runs over its starts."""
 
     points: Any  # (variables, starts)
     targets: Any  # NaN for a start that is not put through the data
@@ -49,7 +49,7 @@ class Draws(NamedTuple):
 
 
 def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: int, rows: int) -> Draws:
-    """The table for one heat. `sketch` holds points (n, variables) and the function's rough values there."""
+    """The table for one round. `sketch` holds points (n, variables) and the function's rough values there."""
     random = np.random.default_rng([*seed, slots])
     shape = (slots, POOL)
     chosen = random.permutation(
@@ -124,7 +124,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
 
 
 def nearby(draws: Draws, seed: tuple[int, ...]) -> Draws:
-    """The table for a heat in which every start lies close to the incumbent."""
+    """The table for a round in which every start lies close to the incumbent."""
     random, shape = np.random.default_rng(seed), draws.inherits.shape
     factors = 1 + 10 ** random.uniform(-3, -0.5, POOL) * random.standard_normal(shape)
     return draws._replace(targets=np.full(POOL, np.nan), inherits=factors)

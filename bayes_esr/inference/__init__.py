@@ -2,7 +2,17 @@
 
 from bayes_esr.inference.averaging import Prediction, derived, predict
 from bayes_esr.inference.density import numpyro_model
-from bayes_esr.inference.evidences import Evidence, evidence, verify
+from bayes_esr.inference.evidences import Evidence, Sampling, evidence, verify
 from bayes_esr.inference.nuts import posterior
 
-__all__ = ["Evidence", "Prediction", "derived", "evidence", "numpyro_model", "posterior", "predict", "verify"]
+__all__ = [
+    "Evidence",
+    "Prediction",
+    "Sampling",
+    "derived",
+    "evidence",
+    "numpyro_model",
+    "posterior",
+    "predict",
+    "verify",
+]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from bayes_esr.expressions import Domain, evaluate, parameter_names
-from bayes_esr.inference.series import limit
+from bayes_esr.expressions.series import limit
 from bayes_esr.likelihoods.arrays import as_floats
 from bayes_esr.scoring import Candidate, Scorer
 
@@ -87,16 +87,7 @@ def asymptotes(
     draws: int = 1000,
     seed: int = 0,
 ) -> Asymptotes:
-    """Limits and logarithmic slopes as x goes to 0 from above and to +infinity, and at the data's edges.
-
-    Example: ``results.probability(lambda model: model.asymptotes().zero.behaviour == "constant")``
-
-    Args:
-        edges: the lowest and highest x, in place of the data's.
-        at: with several variables, the values at which all but one are held.
-        level: the probability inside each band.
-        draws: of the parameters, from the normal approximation to their posterior, for the bands.
-    """
+    """Find the four ends of a fitted function. `FittedFunction.asymptotes` describes the options."""
     held = {name: float(as_floats(f"at[{name!r}]", value)) for name, value in (at or {}).items()}
     free = [name for name in domain.names if name not in held]
     if len(free) != 1 or not set(held) <= set(domain.names):

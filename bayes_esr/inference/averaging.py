@@ -16,13 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayes_esr.backend.compiling import Kernels, compile_kernel
+from bayes_esr.backend.interpreter import Interpreter
+from bayes_esr.backend.program_batch import ProgramBatch
+from bayes_esr.backend.programs import Programs
 from bayes_esr.expressions import Alphabet, Call, Domain, nodes, resolve_operators, to_text
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.operators import INTEGER_POWER, NEGATE
-from bayes_esr.fitting.compiling import Kernels, compile_kernel
-from bayes_esr.fitting.interpreter import Interpreter
-from bayes_esr.fitting.lineup import Lineup
-from bayes_esr.fitting.objective import unit
-from bayes_esr.fitting.programs import Programs
 from bayes_esr.likelihoods import Function
 from bayes_esr.likelihoods.function import split_columns
 from bayes_esr.limits import check_whole_numbers
@@ -70,11 +70,11 @@ def predict(
         weights = weights - tail + np.bincount(sample, minlength=len(tail)) * tail.sum() / count
     used = np.flatnonzero(weights)
     rows = [candidates[index] for index in used.tolist()]
-    lineup = _lineup(rows, domain)
-    fits = [(lineup.program(i), lineup.padded(row.theta), lineup.padded(_axes(row), 2)) for i, row in enumerate(rows)]
+    batch = _program_batch(rows, domain)
+    fits = [(batch.program(i), batch.padded(row.theta), batch.padded(_axes(row), 2)) for i, row in enumerate(rows)]
     summary = np.empty((4, points.shape[1]))
-    key = (lineup.interpreter.alphabet.operators, len(domain.names), lineup.shape)
-    kernel = partial(_CURVES.call, key, partial(_curve, lineup.interpreter))
+    key = (batch.interpreter.alphabet.operators, len(domain.names), batch.shape)
+    kernel = partial(_CURVES.call, key, partial(_curve, batch.interpreter))
     for start in range(0, points.shape[1], _BLOCK):
         block = points[:, start : start + _BLOCK]
         full = np.pad(block, ((0, 0), (0, _BLOCK - block.shape[1])), mode="edge")
@@ -113,19 +113,19 @@ def derived(
         _systematic(weights, draws, random.random()), return_inverse=True, return_counts=True
     )
     rows = [candidates[index] for index in used.tolist()]
-    lineup = _lineup(rows, domain)
+    batch = _program_batch(rows, domain)
     if method == "nuts" and scorer is not None:
         from bayes_esr.inference.nuts import parameter_draws
 
-        theta = np.concatenate([lineup.padded(each) for each in parameter_draws(rows, counts, scorer, seed)])
+        theta = np.concatenate([batch.padded(each) for each in parameter_draws(rows, counts, scorer, seed)])
         steps = np.zeros_like(theta)
     else:
-        theta = np.array([lineup.padded(row.theta) for row in rows])[owner]
+        theta = np.array([batch.padded(row.theta) for row in rows])[owner]
         moves = (random.standard_normal((count, len(row.theta))) @ _axes(row) for row, count in zip(rows, counts))
-        steps = np.concatenate([lineup.padded(each) for each in moves])
+        steps = np.concatenate([batch.padded(each) for each in moves])
     order = random.permutation(draws)
     with jax.enable_x64(True):
-        return _apply(fn, lineup.interpreter, lineup.program(owner[order]), theta[order], steps[order])
+        return _apply(fn, batch.interpreter, batch.program(owner[order]), theta[order], steps[order])
 
 
 def _systematic(weights: np.ndarray, count: int, offset: float) -> np.ndarray:
@@ -133,18 +133,18 @@ def _systematic(weights: np.ndarray, count: int, offset: float) -> np.ndarray:
     return np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(count) + offset) / count)
 
 
-def _lineup(rows: Sequence[Candidate], domain: Domain) -> Lineup:
+def _program_batch(rows: Sequence[Candidate], domain: Domain) -> ProgramBatch:
     for row in rows:
         if row.status == "undefined":
             raise ValueError(f"{to_text(row.tree, domain)} is undefined on the data, so it has no posterior.")
     used = {node.operator for row in rows for node in nodes(row.tree) if isinstance(node, Call)}
     operators = resolve_operators(["core", *(used - {NEGATE, INTEGER_POWER})])
-    return Lineup([row.tree for row in rows], Alphabet(domain.names, (*operators, INTEGER_POWER)))
+    return ProgramBatch([row.tree for row in rows], Alphabet(domain.names, (*operators, INTEGER_POWER)))
 
 
 def _axes(row: Candidate) -> np.ndarray:
     """Independent moves of the parameters by one error, as rows. A parameter that the data leave free stays."""
-    known = np.isfinite(row.errors) & ((row.status == "ok") | (row.errors / _FREE < unit(row.theta)))
+    known = np.isfinite(row.errors) & ((row.status == "ok") | (row.errors / _FREE < magnitude(row.theta)))
     errors = np.where(known, row.errors, 0)
     with np.errstate(all="ignore"):
         correlation = np.nan_to_num(row.covariance / errors / errors[:, None], nan=0, posinf=0, neginf=0)

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayes_esr.backend.program_batch import ProgramBatch
+from bayes_esr.backend.programs import Programs
 from bayes_esr.expressions import parameter_names, to_text
-from bayes_esr.fitting.lineup import Lineup, run_compiled
-from bayes_esr.fitting.programs import Programs
+from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.scoring import Candidate, Scorer
 from bayes_esr.scoring.laplace import Laplace
-from bayes_esr.scoring.optimum import Optimum
 
 _MISSED = 5  # nats below the best fit, beside one for each dimension, at which a run has not found its peak
 
@@ -65,13 +65,13 @@ class Member(NamedTuple):
 
     program: Programs
     widths: Any  # by slot; 0 for the unused ones
-    likeness: Any = None  # the arrays that a `Surrogate` adds
+    corrections: Any = None  # the arrays that a `Surrogate` adds
 
 
 class Density:
     """The posteriors of several functions, in a form for which a sampler is compiled once.
 
-    A position has a coordinate for each slot of the lineup and then for each nuisance. Every coordinate is
+    A position has a coordinate for each slot of the program batch and then for each nuisance. Every coordinate is
     unbounded: it maps onto its prior's support as in NumPyro, and a parameter is that times its width.
     Use the methods that take a position only within `run`.
     """
@@ -80,18 +80,18 @@ class Density:
         self.scorer = scorer.including([each.tree for each in candidates])
         self.candidates = [checked(each, self.scorer) for each in candidates]
         self.laplace, fitter = Laplace(scorer.parameter_prior), self.scorer.fitter
-        self.lineup = Lineup([each.tree for each in self.candidates], fitter.alphabet)
-        self.slots, self.nuisance = self.lineup.shape.slots, scorer.likelihood.nuisance
+        self.batch = ProgramBatch([each.tree for each in self.candidates], fitter.alphabet)
+        self.slots, self.nuisance = self.batch.shape.slots, scorer.likelihood.nuisance
         self.size = self.slots + len(self.nuisance)
         self.members = [
-            Member(self.lineup.program(index), self.lineup.padded(self.laplace.widths(each.theta, each.errors)))
+            Member(self.batch.program(index), self.batch.padded(self.laplace.widths(each.theta, each.errors)))
             for index, each in enumerate(self.candidates)
         ]
 
     @cached_property
     def optima(self) -> list[Optimum]:
         """Of the likelihood: the candidates' own fits, with their Hessians."""
-        fits, free = self.candidates, self.scorer.fitter.whole.objective.free
+        fits, free = self.candidates, self.scorer.fitter.full.objective.free
         nuisance = np.array([[self.nuisance[name].coordinate(each.nuisance[name]) for name in free] for each in fits])
         return self.scorer.polish([each.tree for each in fits], [each.theta for each in fits], nuisance, steps=1)
 
@@ -115,15 +115,15 @@ class Density:
     def mode_values(self, index: int) -> np.ndarray:
         """Of the slots and the nuisances."""
         mode = self.modes[index]
-        return np.r_[self.lineup.padded(mode.theta), list(mode.nuisance.values())]
+        return np.r_[self.batch.padded(mode.theta), list(mode.nuisance.values())]
 
     def dimensions(self, index: int) -> int:
         return len(self.candidates[index].theta) + len(self.nuisance)
 
     def run(self, kernel: Callable[..., Any], settings: tuple[Any, ...], *args: Any) -> Any:
-        """``kernel(self, *settings, *args)``, compiled once for each setting, likelihood, prior and size of lineup."""
-        key = (type(self).__name__, kernel, settings, self.lineup.shape, self.scorer.parameter_prior)
-        return run_compiled(self.scorer.fitter, key, partial(kernel, self, *settings), *args)
+        """Return ``kernel(self, *settings, *args)``, which is compiled once for each setting, prior and shape."""
+        key = (type(self).__name__, kernel, settings, self.batch.shape, self.scorer.parameter_prior)
+        return self.scorer.fitter.run_compiled(key, partial(kernel, self, *settings), *args)
 
     def priors(self) -> list[Any]:
         """For each coordinate."""
@@ -167,11 +167,11 @@ class Density:
     def arguments(self, member: Member, values: Array) -> tuple[Function, dict[str, Array]]:
         """What a likelihood takes. The function has exact first derivatives by the values."""
         theta = lax.stop_gradient(values[: self.slots])
-        f = self.lineup.interpreter.function(member.program, theta, values[: self.slots] - theta)
+        f = self.batch.interpreter.function(member.program, theta, values[: self.slots] - theta)
         return f, dict(zip(self.nuisance, values[self.slots :]))
 
     def log_likelihood(self, member: Member, position: Array) -> Array:
         return self.log_likelihood_at(member, self.values(member, position))
 
     def log_likelihood_at(self, member: Member, values: Array) -> Array:
-        return defined_log_prob(self.scorer.fitter.whole.objective.likelihood, *self.arguments(member, values))
+        return defined_log_prob(self.scorer.fitter.full.objective.likelihood, *self.arguments(member, values))

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,17 +28,19 @@ class Evidence(NamedTuple):
     error: float
 
 
-def evidence(candidate: Candidate, scorer: Scorer, **options: Any) -> Evidence:
-    """The evidence of one function, under the priors that `laplace` uses. It holds no function prior.
+class Sampling(NamedTuple):
+    """The settings of nested sampling, which `FittedFunction.evidence` describes."""
 
-    Options:
-        sampler: "blackjax", or "numpyro" for NumPyro's own, which needs the extra `numpyro-sampler`.
-        live_points: in each run; 500.
-        runs: independent ones; 4, or 1 with "numpyro". The error is at least what their scatter shows.
-        steps: slice steps to each new point. By default they grow with the parameters and the mirror modes.
-        seed: 0.
-    """
-    [(result, reached)] = _sample(Density([candidate], scorer), **options)
+    sampler: str = "blackjax"
+    live_points: int = 500
+    runs: int | None = None
+    steps: int | None = None
+    seed: int = 0
+
+
+def evidence(candidate: Candidate, scorer: Scorer, sampling: Sampling) -> Evidence:
+    """Return the evidence of one function, under the priors that `laplace` uses. It holds no function prior."""
+    [(result, reached)] = _sample(Density([candidate], scorer), sampling)
     if math.isnan(result.log_z):
         raise ValueError("The likelihood is undefined on nearly all of the prior. Give a narrower parameter_prior.")
     if not reached:
@@ -46,8 +48,10 @@ def evidence(candidate: Candidate, scorer: Scorer, **options: Any) -> Evidence:
     return result
 
 
-def verify(candidates: Sequence[Candidate], scorer: Scorer, tolerance: float = 0.5, **options: Any) -> "pd.DataFrame":
-    """Each function's log Z by both methods, under the same priors. The `options` are those of `evidence`.
+def verify(
+    candidates: Sequence[Candidate], scorer: Scorer, tolerance: float, sampling: Sampling, progress: bool = False
+) -> "pd.DataFrame":
+    """Each function's log Z by both methods, under the same priors.
 
     The `difference` is Laplace less nested sampling. The `verdict` is "agree" if that and the sampler's error
     are both within `tolerance` nats; "disagree" if it is beyond `tolerance` and beyond three errors; and
@@ -62,7 +66,7 @@ def verify(candidates: Sequence[Candidate], scorer: Scorer, tolerance: float = 0
         return pd.DataFrame(columns=list(COLUMNS))
     density, rows = Density([each for _, each in defined], scorer), []
     approximations = density.laplace.minus_log_z(density.modes, density.optima)
-    for index, ((log_z, error), reached) in enumerate(_sample(density, **options)):
+    for index, ((log_z, error), reached) in enumerate(_sample(density, sampling)):
         laplace = -approximations[index]
         difference, verdict = laplace - log_z, "inconclusive"
         if abs(difference) <= tolerance and error <= tolerance:
@@ -74,15 +78,9 @@ def verify(candidates: Sequence[Candidate], scorer: Scorer, tolerance: float = 0
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def _sample(
-    density: Density,
-    sampler: str = "blackjax",
-    live_points: int = 500,
-    runs: int | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-) -> list[tuple[Evidence, bool]]:
-    """For each function, its evidence and whether every run reached its best fit."""
+def _sample(density: Density, sampling: Sampling) -> list[tuple[Evidence, bool]]:
+    """Return for each function its evidence, and whether every run reached its best fit."""
+    sampler, live_points, runs, steps, seed = sampling
     if sampler not in ("blackjax", "numpyro"):
         raise ValueError(f'sampler must be "blackjax" or "numpyro", got {sampler!r}.')
     if runs is None:

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_esr.expressions import parameter_names, to_text
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.fitting import curvature
-from bayes_esr.fitting.objective import unit
 from bayes_esr.inference.density import Density, Member
 from bayes_esr.inference.nested import next_key
 from bayes_esr.limits import check_whole_numbers
@@ -40,9 +40,6 @@ def posterior(
 
     Mirror modes draw the same curves, so every sample is given in the signs of the best fit's mode.
 
-    Args:
-        draws, warmup: for each chain.
-        pointwise: whether to keep each measurement's log-likelihood. By default, unless that takes over 400 MB.
     """
     check_whole_numbers(draws=(draws, 4), warmup=(warmup, 1), chains=(chains, 1), seed=(seed, 0))
     if not isinstance(target_accept, float) or not 0 < target_accept < 1:
@@ -95,7 +92,7 @@ def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
     if not mode.is_defined or not np.isfinite(mode.fit.penalty):
         raise ValueError("The likelihood is undefined where parameter_prior comes nearest to the best fit. Widen it.")
     fitted = np.r_[: mode.count, [density.slots + list(specs).index(name) for name in mode.loose]].astype(int)
-    units = np.r_[unit(mode.theta), [mode.nuisance[name] if specs[name].logarithmic else 1 for name in mode.loose]]
+    units = np.r_[magnitude(mode.theta), [mode.nuisance[name] if specs[name].logarithmic else 1 for name in mode.loose]]
     hessian = np.zeros((density.size, density.size))
     hessian[np.ix_(fitted, fitted)] = density.laplace.hessian(mode)
     sizes = np.ones(density.size)
@@ -117,7 +114,7 @@ def _place(density: Density, member: Member, values: Array, errors: Array) -> tu
         jnp.array([getattr(support, side, default) for support in supports], float)
         for side, default in (("lower_bound", -np.inf), ("upper_bound", np.inf))
     )
-    margin = jnp.minimum(jnp.where(jnp.isfinite(errors), errors / 10, unit(values) / 1e3), (high - low) / 1e3)
+    margin = jnp.minimum(jnp.where(jnp.isfinite(errors), errors / 10, magnitude(values) / 1e3), (high - low) / 1e3)
     position = density.position(member, jnp.clip(values, low + margin, high - margin))
     slopes = jax.jvp(partial(density.values, member), (position,), (jnp.ones_like(position),))[1]
     # Near a bound a coordinate is a logarithm, in which the posterior is about 1 wide. So is the default prior.
@@ -208,7 +205,7 @@ def _folded(density: Density, index: int, values: np.ndarray) -> np.ndarray:
 def _warn_unless_converged(formula: str, columns: np.ndarray, diverging: np.ndarray) -> None:
     from numpyro.diagnostics import split_gelman_rubin
 
-    r_hat = split_gelman_rubin(columns / unit(np.abs(columns).max(axis=(0, 1)))).max()
+    r_hat = split_gelman_rubin(columns / magnitude(np.abs(columns).max(axis=(0, 1)))).max()
     if not r_hat <= _WORST_R_HAT or diverging.mean() > _MOST_DIVERGING:
         warnings.warn(
             f"The samples of {formula} cannot be trusted: R-hat is {r_hat:.2f}, and {diverging.mean():.1%} of the "

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_esr.fitting.objective import unit
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.inference import nested
 from bayes_esr.inference.density import Density, Member, defined_log_prob
 
@@ -26,15 +26,15 @@ class Surrogate(Density):
     def __init__(self, exact: Density, index: int) -> None:
         vars(self).update(vars(exact))
         fitter, best = self.scorer.fitter, exact.optima[index]
-        self.exact, self.stand_in = exact, fitter.rough.objective.likelihood
-        heat = fitter.heat(length=3)._replace(is_local=True)
-        own = fitter.rough.race(fitter.source([best.tree]), heat, best.theta[None]).theta[0, : best.count]
-        factors = self.lineup.padded(np.abs(own) / unit(best.theta))
+        self.exact, self.stand_in = exact, fitter.surrogate.objective.likelihood
+        round_ = fitter.round(length=3)._replace(is_local=True)
+        own = fitter.surrogate.multistart(fitter.source([best.tree]), round_, best.theta[None]).theta[0, : best.count]
+        factors = self.batch.padded(np.abs(own) / magnitude(best.theta))
         gaussians = np.array([best.fit.position, np.abs(best.fit.hessian.diagonal())])[:, best.count :].T
-        self.members = [member._replace(likeness=(factors, gaussians)) for member in exact.members]
+        self.members = [member._replace(corrections=(factors, gaussians)) for member in exact.members]
 
     def log_likelihood_at(self, member: Member, values: Array) -> Array:
-        factors, gaussians = member.likeness
+        factors, gaussians = member.corrections
         f, nuisance = self.arguments(member, values.at[: self.slots].multiply(factors))
         total = defined_log_prob(self.stand_in, f, {name: nuisance[name] for name in self.stand_in.nuisance})
         for (name, spec), (centre, precision) in zip(self.nuisance.items(), gaussians):
@@ -50,8 +50,8 @@ class Surrogate(Density):
 def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> nested.Run:
     """As `nested.run`, which is left to do the work where the stand-in saves little or proves to be a poor guide."""
     fitter = density.scorer.fitter
-    is_usable = density.modes[index].is_defined and set(fitter.rough.likelihood.nuisance) <= set(density.nuisance)
-    if is_usable and fitter.whole.work > _LEAST_SAVING * fitter.rough.work:
+    is_usable = density.modes[index].is_defined and set(fitter.surrogate.likelihood.nuisance) <= set(density.nuisance)
+    if is_usable and fitter.full.work > _LEAST_SAVING * fitter.surrogate.work:
         surrogate = Surrogate(density, index)
         rough = nested.run(surrogate, index, live_points, steps, seed)
         if rough.draws is not None:

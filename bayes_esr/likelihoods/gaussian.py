@@ -11,12 +11,12 @@ from jax import Array, lax
 
 from bayes_esr.expressions.elementary import log_abs
 from bayes_esr.likelihoods.arrays import as_covariance, as_errors, as_floats, as_vector, column_names
-from bayes_esr.likelihoods.binned import Binned
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows, misfit
 from bayes_esr.likelihoods.function import Function
 from bayes_esr.likelihoods.nuisance import Nuisance
 from bayes_esr.likelihoods.prediction import Tabular
 from bayes_esr.likelihoods.protocol import Likelihood, Panel, Residuals
+from bayes_esr.likelihoods.surrogates import Binned
 
 NOISE_FLOOR = 1e-10  # of rms(y). Below it, rounding error would choose among exact formulas.
 _SCATTER_ITERATIONS = 8

@@ -56,11 +56,15 @@ class Likelihood:
         variables: their names.
         x: shape (rows, variables); the points at which the function is evaluated, or a sample of them.
         n_data: the number of measurements.
+        counts_its_data: false if `n_data` is only the length of a sample of points, so that nothing may rest on it.
+        units: of the variables, as in `Domain`.
         work: the cost of one evaluation, in values of f. Set it only if f is called inside a JAX loop,
             where the calls cannot be counted.
     """
 
     work: float | None = None
+    counts_its_data = True
+    units: tuple[str | None, ...] = ()
 
     def __init__(self, x: Any, nuisance: Mapping[str, Any] | None = None) -> None:
         self.variables, self.x = as_variables(x)

@@ -1,6 +1,6 @@
-"""What a search or a fit returns, and how it is stored, shown and drawn."""
+"""What a search or a fit returns, as data."""
 
-from bayes_esr.results.model import Model
-from bayes_esr.results.results import Results
+from bayes_esr.results.function import FittedFunction
+from bayes_esr.results.table import FunctionTable
 
-__all__ = ["Model", "Results"]
+__all__ = ["FittedFunction", "FunctionTable"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_esr.fitting import Fitter, Rough
-from bayes_esr.scoring.optimum import Optimum
+from bayes_esr.fitting import Fits, Fitter
+from bayes_esr.fitting.optimum import Optimum
 
 
 class Criterion:
@@ -23,7 +23,7 @@ class Criterion:
         """Each fit's parameter cost, and the fit as its row should show it."""
         raise NotImplementedError
 
-    def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
+    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
         """Roughly the parameter costs of screened fits that have `counts` parameters."""
         raise NotImplementedError
 
@@ -45,7 +45,7 @@ class DescriptionLength(Criterion):
     def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
         return [(each.count * math.log(2) + float(description_cost(each.information)), each) for each in optima]
 
-    def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
+    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
         return counts * math.log(2) + description_cost(fits.curvature)
 
 
@@ -60,5 +60,5 @@ class FractionalBayesFactor(Criterion):
     def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
         return [(each.count * self._each, each) for each in optima]
 
-    def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
+    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
         return counts * self._each

@@ -22,12 +22,12 @@ from bayes_esr.expressions import (
 from bayes_esr.library import Library
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.scoring.corpus import SHIPPED, Corpus, read_corpus, read_formula
+from bayes_esr.scoring.corpus_spelling import rewrite
 from bayes_esr.scoring.priors import FunctionPrior, integer_cost, least_in_class
-from bayes_esr.scoring.rewriting import rewrite
 
 if TYPE_CHECKING:
     from bayes_esr.scoring.backoff import BackOff
-    from bayes_esr.scoring.cheapest import CheapestSpellings
+    from bayes_esr.scoring.katz_extraction import CheapestSpellings
 
 
 class Katz(FunctionPrior):
@@ -148,7 +148,7 @@ class Katz(FunctionPrior):
 
     def _cheapest_in(self, library: Library) -> "CheapestSpellings":
         if self._spellings is None or self._spellings.library is not library:
-            from bayes_esr.scoring.cheapest import CheapestSpellings
+            from bayes_esr.scoring.katz_extraction import CheapestSpellings
 
             prior = self.within(library.alphabet)
             self._spellings = CheapestSpellings(library, prior.model, prior._variable_cost)

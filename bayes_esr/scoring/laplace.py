@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayes_esr.fitting import Fitter, Rough, curvature
+from bayes_esr.expressions.elementary import magnitude
+from bayes_esr.fitting import Fits, Fitter, curvature
 from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty
-from bayes_esr.fitting.objective import unit
+from bayes_esr.fitting.optimum import Optimum, polish_trees, spreads
 from bayes_esr.likelihoods.nuisance import Nuisance, prior_range
+from bayes_esr.scoring.bounded_nuisances import log_edge_integral
 from bayes_esr.scoring.criteria import Criterion
-from bayes_esr.scoring.edges import log_edge_integral
-from bayes_esr.scoring.optimum import Optimum, polish_trees, spreads
 
 _WIDTH = 3  # of the default prior, in units of the parameter or its error, whichever is larger
 _CLEAR = 3  # errors between a nuisance and its bounds, beyond which it is integrated as a Gaussian
@@ -26,7 +26,7 @@ _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 def default_widths(theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """Of the default prior, a normal at zero. A parameter with no finite error goes by its size alone."""
-    return _WIDTH * np.where(np.isfinite(errors) & (errors > 0), np.maximum(np.abs(theta), errors), unit(theta))
+    return _WIDTH * np.where(np.isfinite(errors) & (errors > 0), np.maximum(np.abs(theta), errors), magnitude(theta))
 
 
 def _log_gaussian(hessian: np.ndarray) -> float:
@@ -82,7 +82,7 @@ class Laplace(Criterion):
         """The maximum of the posterior that lies nearest each maximum of the likelihood."""
         starts = [self._inside(self._likeliest_mirror(each).theta) for each in optima]
         widths = [self.widths(each.theta, spread.errors) for each, spread in zip(optima, spreads(optima))]
-        free = fitter.whole.objective.free
+        free = fitter.full.objective.free
         nuisance = np.array([[each.coordinates[name] for name in free] for each in optima])
         trees = [each.tree for each in optima]
         return polish_trees(fitter, trees, starts, nuisance, widths=widths, penalty=self._penalty)
@@ -108,7 +108,7 @@ class Laplace(Criterion):
     def _minus_log_z(self, mode: Optimum, best: Optimum, is_regular: bool) -> float:
         if not mode.is_defined or not np.isfinite(mode.fit.penalty):
             return math.inf
-        count, units, specs = mode.count, unit(mode.theta), mode.fitter.likelihood.nuisance
+        count, units, specs = mode.count, magnitude(mode.theta), mode.fitter.likelihood.nuisance
         hessian = self.hessian(mode)
         # Correlations and mirror images both raise Z. A singular fit gets neither, so redundancy never pays.
         regular = is_regular and bool(curvature.is_definite(hessian, rounding=1e-16))
@@ -140,7 +140,7 @@ class Laplace(Criterion):
             # A width of 1 / density makes the prior integrate to 1. A range's own ends cut the Gaussian instead.
             span = self._penalty.high - self._penalty.low
             density = 0.01 / span if math.isfinite(span) else np.exp(self.log_prior(self._inside(mode.theta)))
-            least[: mode.count] = np.maximum(least[: mode.count], 2 * np.pi * (density * unit(mode.theta)) ** 2)
+            least[: mode.count] = np.maximum(least[: mode.count], 2 * np.pi * (density * magnitude(mode.theta)) ** 2)
         np.fill_diagonal(hessian, np.maximum(np.abs(np.nan_to_num(np.diagonal(hessian))), least).clip(min=1e-300))
         return hessian
 
@@ -152,7 +152,7 @@ class Laplace(Criterion):
         from scipy.special import erf, erfcx
 
         room = np.full((2, len(hessian)), np.inf)
-        room[:, : mode.count] = np.array([mode.theta - low, high - mode.theta]) / unit(mode.theta)
+        room[:, : mode.count] = np.array([mode.theta - low, high - mode.theta]) / magnitude(mode.theta)
         held = room.min(axis=0) <= 0
         inner = hessian[np.ix_(~held, ~held)]
         errors = np.sqrt(np.diagonal(curvature.covariance(inner, True)))
@@ -182,11 +182,11 @@ class Laplace(Criterion):
             weights = np.exp(log_priors - log_priors[0]) if np.isfinite(log_priors[0]) else np.eye(len(signs))[0]
         return float(weights.sum() / (weights @ [tail / (2 - tail) for tail in tails]))
 
-    def estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
+    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
         chunks = [slice(start, start + _CHUNK) for start in range(0, len(counts), _CHUNK)]
         return np.concatenate([self._estimate(fits.take(chunk), counts[chunk]) for chunk in chunks])
 
-    def _estimate(self, fits: Rough, counts: np.ndarray) -> np.ndarray:
+    def _estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
         identity = np.eye(fits.theta.shape[1])
         used = np.arange(len(identity)) < counts[:, None]
         regular = curvature.is_definite(fits.curvature, rounding=1e-7)
@@ -198,7 +198,7 @@ class Laplace(Criterion):
             return volume + (used / widths**2).sum(axis=1) / 2
         # Some spelling may hold the negative or the reciprocal of each parameter, or one an error away.
         with np.errstate(all="ignore"):
-            size = unit(fits.theta)
+            size = magnitude(fits.theta)
             densities = [
                 self.log_prior(sign * size**power * shift) + power * np.log(size)
                 for sign, power in product((1, -1), repeat=2)

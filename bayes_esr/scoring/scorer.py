@@ -5,19 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
 from bayes_esr.expressions import Alphabet, Call, Operator, Tree, complexity, nodes, parameter_names
-from bayes_esr.expressions.operators import NEGATE, is_reserved
+from bayes_esr.expressions.operators import NEGATE, check_constants
 from bayes_esr.fitting import fitter_for
-from bayes_esr.fitting.engine import Heat
+from bayes_esr.fitting.engine import Round
+from bayes_esr.fitting.optimum import POLISH_STEPS, Optimum, Spread, polish_trees, spreads, stacked
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.scoring.criteria import Criterion, DescriptionLength, FractionalBayesFactor
 from bayes_esr.scoring.laplace import Laplace
-from bayes_esr.scoring.optimum import POLISH_STEPS, Optimum, Spread, polish_trees, spreads, stacked
 from bayes_esr.scoring.priors import FunctionPrior, NodeCount
 
 CRITERIA = ("mdl", "laplace", "fbf")
@@ -70,15 +69,6 @@ def make_criterion(name: str, parameter_prior: Any, n_data: int) -> Criterion:
     return {"mdl": DescriptionLength(), "laplace": laplace, "fbf": FractionalBayesFactor(n_data)}[name]
 
 
-def check_constants(constants: Mapping[str, float] | None, variables: Sequence[str]) -> dict[str, float]:
-    for name, value in (constants or {}).items():
-        if not isinstance(name, str) or not name.isidentifier() or is_reserved(name) or name in variables:
-            raise ValueError(f"A constant needs a plain name that is not already in use, got {name!r}.")
-        if not isinstance(value, Real) or not math.isfinite(value):
-            raise ValueError(f"The constant {name} must be a finite number, got {value!r}.")
-    return {name: float(value) for name, value in (constants or {}).items()}
-
-
 class Scorer:
     """Fits and scores trees under one likelihood, criterion and pair of priors.
 
@@ -125,13 +115,13 @@ class Scorer:
         self,
         trees: Sequence[Tree],
         starts: Sequence[np.ndarray | None] | None = None,
-        heats: int = 2,
+        rounds: int = 2,
         steps: int = POLISH_STEPS,
         stream: int = 0,
     ) -> list[Optimum]:
         """The best fit of each tree on all the data: races from fresh starts, then a polish.
 
-        `starts`, where given, race too. With no `heats` they are only polished. Another `stream` has
+        `starts`, where given, race too. With no `rounds` they are only polished. Another `stream` has
         other random starts.
         """
         if not trees:
@@ -142,10 +132,10 @@ class Scorer:
             for start, count in zip(starts or [None] * len(trees), counts)
         ]
         source, theta = fitter.source(trees), stacked(given, 1)
-        nuisance = np.tile(fitter.heat(whole=True).nuisance, (len(trees), 1))
-        if heats:
-            fits = fitter.race(source, (self.seed, 1, stream), heats, theta)
-            theta, nuisance = fits.theta, fitter.whole_nuisance(fits.nuisance)
+        nuisance = np.tile(fitter.round(full=True).nuisance, (len(trees), 1))
+        if rounds:
+            fits = fitter.multistart(source, (self.seed, 1, stream), rounds, theta)
+            theta, nuisance = fits.theta, fitter.full_nuisance(fits.nuisance)
         return self.polish(trees, [row[:count] for row, count in zip(theta, counts)], nuisance, steps)
 
     def polish(
@@ -158,30 +148,30 @@ class Scorer:
         return polish_trees(self.fitter, trees, starts, nuisance, steps)
 
     def challenge(
-        self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS, stream: int = 0
+        self, optima: Sequence[Optimum], rounds: int, steps: int = POLISH_STEPS, stream: int = 0
     ) -> list[Optimum]:
         """Races afresh on all the data, which has optima that a stand-in smooths away. Each fit stays or improves.
 
         The old fit stays out of the race: on rugged ground, a better basin would lose to it before reaching its floor.
         """
-        numbers = range(stream * heats, (stream + 1) * heats)
-        fresh = self._raced(optima, [self.fitter.heat(self.seed, 2, n, whole=True) for n in numbers], steps)
-        both = self.hop([*optima, *fresh], heats, steps)
+        numbers = range(stream * rounds, (stream + 1) * rounds)
+        fresh = self._raced(optima, [self.fitter.round(self.seed, 2, n, full=True) for n in numbers], steps)
+        both = self.hop([*optima, *fresh], rounds, steps)
         return list(map(_better, both[: len(optima)], both[len(optima) :]))
 
-    def hop(self, optima: Sequence[Optimum], heats: int, steps: int = POLISH_STEPS) -> list[Optimum]:
+    def hop(self, optima: Sequence[Optimum], rounds: int, steps: int = POLISH_STEPS) -> list[Optimum]:
         """Races from starts close around each fit, to find better neighbours of a local optimum."""
-        local = [self.fitter.heat(self.seed, 3, n, whole=True)._replace(is_local=True) for n in range(heats)]
+        local = [self.fitter.round(self.seed, 3, n, full=True)._replace(is_local=True) for n in range(rounds)]
         return list(map(_better, optima, self._raced(optima, local, steps)))
 
-    def _raced(self, optima: Sequence[Optimum], heats: Sequence[Heat], steps: int) -> list[Optimum]:
+    def _raced(self, optima: Sequence[Optimum], rounds: Sequence[Round], steps: int) -> list[Optimum]:
         fitter, trees = self.fitter, [each.tree for each in optima]
-        if not optima or fitter.whole.work > _MOST_CHALLENGED:
+        if not optima or fitter.full.work > _MOST_CHALLENGED:
             return list(optima)
         source = fitter.source(trees)
-        theta = stacked([each.theta * (1 if each.is_defined and heats[0].is_local else np.nan) for each in optima], 1)
-        for heat in heats:
-            fits = fitter.whole.race(source, heat, theta)
+        theta = stacked([each.theta * (1 if each.is_defined and rounds[0].is_local else np.nan) for each in optima], 1)
+        for round_ in rounds:
+            fits = fitter.full.multistart(source, round_, theta)
             theta = fits.incumbents()
         return self.polish(trees, [row[: each.count] for row, each in zip(fits.theta, optima)], fits.nuisance, steps)
 
@@ -189,21 +179,21 @@ class Scorer:
         """The candidate itself if it was refined, and otherwise its function polished on all the data."""
         if candidate.refined:
             return candidate
-        return self.score(self.fit([candidate.tree], [candidate.theta], heats=0), candidate.origin)[0]
+        return self.score(self.fit([candidate.tree], [candidate.theta], rounds=0), candidate.origin)[0]
 
     def fit_thoroughly(self, tree: Tree, start: np.ndarray | None = None) -> Candidate:
         """One function, with a budget that a search could not give to each. A `start` is only polished."""
         if start is None:
-            # Separate races, since one winner that drifts off to infinity would lead every later heat astray.
+            # Separate races, since one winner that drifts off to infinity would lead every later round astray.
             runs = range(max(1, 2 * len(parameter_names(tree))))
-            optima = [self.fit([tree], heats=_THOROUGH_HEATS, steps=_THOROUGH_STEPS, stream=run)[0] for run in runs]
+            optima = [self.fit([tree], rounds=_THOROUGH_HEATS, steps=_THOROUGH_STEPS, stream=run)[0] for run in runs]
         else:
-            polish = partial(polish_trees, self.fitter, [tree], [start], self.fitter.heat(whole=True).nuisance[None])
+            polish = partial(polish_trees, self.fitter, [tree], [start], self.fitter.round(full=True).nuisance[None])
             optima = [polish(_THOROUGH_STEPS, additive=additive)[0] for additive in (False, True)]
         best = min(optima, key=lambda each: each.fit.cost if each.is_defined else math.inf)
         if start is not None:
             return self.score([best])[0]
-        if not self.fitter.has_stand_in:
+        if not self.fitter.has_surrogate:
             return self.score(self.hop([best], _THOROUGH_HEATS, _THOROUGH_STEPS))[0]
         found = self.challenge([best], _THOROUGH_HEATS, _THOROUGH_STEPS)
         is_rugged = found[0].fit.cost < best.fit.cost - RUGGED_GAIN

@@ -1,0 +1,109 @@
+"""Standard candles: the distance moduli of supernovae."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
+from bayes_esr.expressions.elementary import log_abs
+from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals
+from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.surrogates import reduce_system
+
+REFERENCE_H0 = 70.0  # km/s/Mpc; it only sets the zero of a free offset
+_OFFSET_RANGE = 3.0  # magnitudes on either side of the offset that a coasting universe would need
+_MAGNITUDES = 5 / np.log(10)  # for each e-fold of distance
+
+
+class Supernovae(Distances):
+    """The logarithm of the mean integrand is interpolated, so the moduli are linear in its values at the anchors.
+
+    One QR decomposition then leaves a residual for each anchor, however many supernovae there are.
+    """
+
+    rough_nodes = 22
+
+    def __init__(
+        self, z: np.ndarray, mu: np.ndarray, sigma: Any, cov: Any, z_helio: np.ndarray, offset: str | None
+    ) -> None:
+        self.offset, self.z_helio = offset, z_helio
+        self.coasting = _modulus((1 + z_helio) * SPEED_OF_LIGHT * np.log1p(z))  # the moduli if H = 1 + z
+        nuisance = {}
+        if offset is not None:
+            start = float(np.round(np.median(mu - self.coasting) + _MAGNITUDES * np.log(REFERENCE_H0)))
+            nuisance[offset] = Nuisance(start - _OFFSET_RANGE, start + _OFFSET_RANGE, start, profiled=True)
+        super().__init__(z, mu, sigma, cov, nuisance)
+
+    def _prepare(self) -> None:
+        design = self.whitened(self.grid.interpolation(self.z))
+        matrix, self.target, rest = reduce_system(design, self.whitened(self.table.y - self.coasting))
+        self.matrix, self.rest = _MAGNITUDES * matrix, np.array(rest)
+        self.shift = matrix.sum(axis=1)  # of the residuals, for each magnitude of offset
+
+    def _scaled(self, squares: Array, today: Array) -> Array:
+        return squares if self.offset is None else squares * (REFERENCE_H0**2 / today)
+
+    def _whiten(self, f: Function, nuisance: dict[str, Array]) -> tuple[Array, Callable[[Array], Residuals]]:
+        def compare(mean: Array) -> Residuals:
+            whitened = self.matrix @ log_abs(mean) - self.target
+            if self.offset is None:
+                return Residuals(whitened)
+            spec, best = self.nuisance[self.offset], -jnp.sum(whitened * (self.shift / np.sum(self.shift**2)))
+            offset = nuisance.get(self.offset, jnp.clip(best, spec.low, spec.high))
+            return Residuals(whitened + offset * self.shift, profile={self.offset: offset})
+
+        squares = f(self.grid.x)
+        return self._scaled(squares, squares[0]), compare
+
+    def _curve(self, f: Function, z: np.ndarray, /, **nuisance: Any) -> Array:
+        """The modulus of a supernova that is at rest, as we are."""
+        hubble_squared = Function(lambda x: self._scaled(f(x), f(1.0)), f.variables)
+        offset = 0 if self.offset is None else nuisance[self.offset]
+        return _modulus((1 + np.asarray(z)) * comoving_distance(hubble_squared, z)) + offset
+
+    @property
+    def _motion(self) -> np.ndarray:
+        """The part of each modulus that is due to its heliocentric redshift."""
+        return _MAGNITUDES * np.log((1 + self.z_helio) / (1 + self.z))
+
+    def expected(self, f: Function, **nuisance: Any) -> Array:
+        return self._curve(f, self.z, **nuisance) + self._motion
+
+    def panels(self) -> list[Panel]:
+        label = "distance modulus" if self.offset is None else "magnitude"
+        return [Panel(self.z, self.table.y - self._motion, self.error_bars, self._curve, "z", label, log_axes="x")]
+
+
+def _modulus(luminosity_distance: Any) -> Any:
+    return _MAGNITUDES * log_abs(luminosity_distance) + 25
+
+
+def supernovae(
+    z: Any,
+    mu: Any,
+    sigma: Any = None,
+    *,
+    cov: Any = None,
+    z_helio: Any = None,
+    free_offset: bool = True,
+    offset_name: str = "offset",
+) -> Supernovae:
+    """Your own supernovae, with mu = 5 log10((1 + z_helio) c integral(dz / H) / Mpc) + 25 and x = 1 + z.
+
+    Args:
+        z: cosmological redshifts.
+        mu: distance moduli, or with a free offset any standardised magnitudes.
+        sigma, cov: their error bars, or their whole covariance matrix.
+        z_helio: heliocentric redshifts; by default `z`.
+        free_offset: fit a zero point, so that only f / f(1) = (H / H0)^2 matters. Without it `mu` must be
+            calibrated, and f is H^2 in (km/s/Mpc)^2.
+        offset_name: that nuisance's name. Joined tables share their zero point if they share its name.
+    """
+    z = as_redshifts(z)
+    mu, z_helio = as_vector("mu", mu, len(z)), z if z_helio is None else as_vector("z_helio", z_helio, len(z))
+    if (z_helio <= -1).any():
+        raise ValueError(f"z_helio must be above -1, got {z_helio.min():g} in row {z_helio.argmin()}.")
+    return Supernovae(z, mu, sigma, cov, z_helio, offset_name if free_offset else None)

@@ -1,0 +1,99 @@
+"""Where results came from: the software, the priors, and enough about the data to know them again."""
+
+import hashlib
+import platform
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayes_esr import __version__
+from bayes_esr.backend.compiling import compile_kernel
+from bayes_esr.expressions import Tree, complexity, parameter_names
+from bayes_esr.io.encoding import encode_function_prior, encode_parameter_prior
+from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.results.table import FunctionTable
+from bayes_esr.scoring import Candidate
+
+_SIMPLE_PROBES = 3
+# On log L. Wide enough for another processor's rounding, and far too small to change a ranking.
+_ABSOLUTE, _RELATIVE = 1e-4, 1e-8
+
+
+def provenance(results: FunctionTable) -> dict[str, Any]:
+    """As JSON: "versions", "data", "function_prior" and "parameter_prior"."""
+    if results.saved:
+        return results.saved.provenance
+    scorer, leaders = results.scorer, results.ranking.leaders
+    # The simplest rows are the least touched by rounding, and their residuals show a change in the data best.
+    defined = [row for row, each in enumerate(leaders) if np.isfinite(each.score)]
+    varying = sorted(defined[1:], key=lambda row: (complexity(leaders[row].tree) < 3, complexity(leaders[row].tree)))
+    rows = [defined[0], *varying[:_SIMPLE_PROBES]]
+    return {
+        "versions": {"bayes_esr": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in ("jax", "numpy", "scipy", "numpyro")},
+        "data": {
+            **_outline(scorer.likelihood),
+            "ranges": results.data_ranges,
+            "sha256": _digest(scorer.likelihood),
+            "probe_rows": rows,
+            "probe_log_probs": _log_probs(scorer.likelihood, [leaders[row] for row in rows]).tolist(),
+        },
+        "function_prior": encode_function_prior(scorer.given_prior),
+        "parameter_prior": encode_parameter_prior(scorer.parameter_prior),
+    }
+
+
+def check_same_data(likelihood: Likelihood, data: Mapping[str, Any], leaders: Sequence[Candidate]) -> None:
+    """Raises ValueError unless the likelihood is the one that `data`, from `provenance`, describes.
+
+    The test is on what the likelihood means, its value for a few functions, and not on how it is computed.
+    """
+    advice = "Give the likelihood that was searched, or none to read the results alone."
+    for name, ours in _outline(likelihood).items():
+        if ours != data[name]:
+            raise ValueError(f"The results are for other data: their {name} is {data[name]}, not {ours}. {advice}")
+    saved = np.array(data["probe_log_probs"])
+    found = _log_probs(likelihood, [leaders[row] for row in data["probe_rows"]])
+    differs = ~np.isclose(found, saved, rtol=_RELATIVE, atol=_ABSOLUTE, equal_nan=True)
+    if differs.any():
+        cause = "other data" if _digest(likelihood) != data["sha256"] else "other data or another likelihood"
+        raise ValueError(
+            f"The results are for {cause}: a function whose log L was {saved[differs][0]:.10g} now has "
+            f"{found[differs][0]:.10g}. {advice}"
+        )
+
+
+def _outline(likelihood: Likelihood) -> dict[str, Any]:
+    return {
+        "variables": list(likelihood.variables),
+        "n_data": int(likelihood.n_data),
+        "nuisance": sorted(likelihood.nuisance),
+    }
+
+
+def _digest(likelihood: Likelihood) -> str:
+    """Of the points, and of the values and error bars that the likelihood shows."""
+    shown = [array for panel in likelihood.panels() for array in (panel.y, panel.errors) if array is not None]
+    digest = hashlib.sha256()
+    for array in (likelihood.x, *shown):
+        digest.update(np.ascontiguousarray(array, "<f8").data)
+    return digest.hexdigest()
+
+
+def _log_probs(likelihood: Likelihood, candidates: Sequence[Candidate]) -> np.ndarray:
+    """Priors on nuisances that count as measurements are data too."""
+
+    def log_prob(tree: Tree, theta: Any, nuisance: dict[str, Any]) -> Any:
+        f = Function.of(tree, likelihood.variables, dict(zip(parameter_names(tree), theta)))
+        priors = ((spec.measurement, nuisance[name]) for name, spec in likelihood.nuisance.items())
+        return likelihood.log_prob(f, **nuisance) + sum(p.log_prob(value) for p, value in priors if p is not None)
+
+    def every(points: list[Any]) -> list[Any]:
+        return [log_prob(each.tree, *point) for each, point in zip(candidates, points)]
+
+    points = [(each.theta, {name: np.float64(value) for name, value in each.nuisance.items()}) for each in candidates]
+    with jax.enable_x64(True):
+        return np.array(compile_kernel(every, points)(points))

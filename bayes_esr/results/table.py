@@ -1,0 +1,255 @@
+"""The outcome of a search: every function, ranked."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overload
+
+import numpy as np
+
+from bayes_esr import inference
+from bayes_esr.expressions import Domain, parse
+from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.limits import check_whole_numbers
+from bayes_esr.machine import seldom_collecting
+from bayes_esr.progress import Progress
+from bayes_esr.results.function import FIELDS, FittedFunction, require_scorer
+from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
+from bayes_esr.scoring.goodness import Goodness, goodness_of_fit
+from bayes_esr.searching.exhaustive import FinishedSearch
+from bayes_esr.searching.ranking import Ranking, rounded
+from bayes_esr.searching.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = TypeVar("Row", bound=FittedFunction)
+_KEEP: Any = object()
+_PAGE = 128  # models made at once, in a loop over all
+_NEGLIGIBLE = 1e-6  # of the probability, which sums over functions may leave out
+
+
+class Saved(NamedTuple):
+    """What results from a file hold beside their table.
+
+    Attributes:
+        provenance: what the file says of their origin.
+        inherited: the other parts of its header that cannot be made again without the likelihood.
+        lacks_operators: some of the user's own were not given, so formulas may show but not be evaluated.
+    """
+
+    provenance: dict[str, Any]
+    inherited: dict[str, Any]
+    lacks_operators: bool
+
+
+class FunctionTable(Generic[Row]):
+    """A sequence of `Model`s, best first. It stores columns, and makes models on demand."""
+
+    row_type: type[Row]
+
+    def __init__(
+        self,
+        ranking: Ranking,
+        settings: Settings,
+        domain: Domain,
+        goodness: Goodness,
+        scorer: Scorer | None,
+        saved: Saved | None = None,
+    ) -> None:
+        self.ranking, self.settings, self.domain, self.goodness = ranking, settings, domain, goodness
+        self._scorer, self.saved = scorer, saved
+
+    @classmethod
+    def of(cls, ranking: Ranking, settings: Settings, scorer: Scorer) -> Self:
+        """Wrap a fresh ranking, with its winner's goodness of fit."""
+        return cls(ranking, settings, scorer.fitter.domain, goodness_of_fit(ranking.candidate(0), scorer), scorer)
+
+    @property
+    def scorer(self) -> Scorer:
+        return require_scorer(self._scorer)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.scorer.likelihood
+
+    @property
+    def has_likelihood(self) -> bool:
+        return self._scorer is not None
+
+    @property
+    def data_ranges(self) -> list[list[float]]:
+        """The least and greatest value of each variable."""
+        if self.saved:
+            return self.saved.provenance["data"]["ranges"]
+        return [[float(column.min()), float(column.max())] for column in self.likelihood.x.T]
+
+    @cached_property
+    def _search(self) -> FinishedSearch:
+        return FinishedSearch(self.ranking, self.settings, self.domain, self._scorer)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_search"}
+
+    def __len__(self) -> int:
+        return len(self.ranking)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        positions = range(len(self))[index]
+        return self._models(positions) if isinstance(positions, range) else self._models([positions])[0]
+
+    def _models(self, positions: Sequence[int]) -> list[Row]:
+        return [
+            self.row_type(
+                candidate, self.domain, self._scorer, position + 1, float(self.ranking.probabilities[position])
+            )
+            for position, candidate in zip(positions, self.ranking.candidates(positions))
+        ]
+
+    def __iter__(self) -> Iterator[Row]:
+        return (model for start in range(0, len(self), _PAGE) for model in self[start : start + _PAGE])
+
+    @property
+    def best(self) -> Row:
+        return self[0]
+
+    def status_counts(self) -> dict[str, int]:
+        """How many rows have each status, commonest first."""
+        return dict(Counter(self.ranking.column("status").tolist()).most_common())
+
+    @seldom_collecting()
+    def to_dataframe(self, top: int | None = None) -> "pd.DataFrame":
+        """The leading rows, or all of them. The columns are `Model`'s fields."""
+        import pandas as pd
+
+        if top is not None and top < 0:
+            raise ValueError(f"top must not be negative, got {top}.")
+        return pd.DataFrame([model.to_dict() for model in self[:top]], columns=list(FIELDS))
+
+    def pareto_front(self, by: str = "score") -> list[Row]:
+        """The rows that beat every simpler one in "score" or in "neg_log_likelihood", simplest first."""
+        if by not in ("score", "neg_log_likelihood"):
+            raise ValueError(f'by must be "score" or "neg_log_likelihood", got {by!r}.')
+        values, sizes = rounded(self.ranking.column(by)), self.ranking.column("complexity")
+        front, record = [], np.inf
+        for size in np.unique(sizes):
+            position = int(np.argmin(np.where(sizes == size, values, np.inf)))
+            if sizes[position] == size and values[position] < record:
+                front.append(self[position])
+                record = values[position]
+        return front
+
+    def find(self, formula: str) -> Row:
+        """The row of the formula's class, however it is spelled.
+
+        For a class that was only screened, or a formula outside the library, this is its exact fit, with the
+        rank that it would take.
+        """
+        tree = parse(formula, self.domain.names, self.settings.operators, self.settings.constants)
+        if not self.has_likelihood and (position := self._search.position(tree)) is not None:
+            return self[position]
+        scorer = self.scorer.including([tree])
+        candidate, position, probability = self._search.find(tree, scorer)
+        return self.row_type(candidate, self.domain, scorer, position + 1, probability)
+
+    def rerank(
+        self,
+        criterion: str = _KEEP,
+        function_prior: FunctionPrior | None = _KEEP,
+        parameter_prior: Any = _KEEP,
+        progress: bool = False,
+    ) -> Self:
+        """The same screening under another criterion or prior. Whatever is not given stays as it is."""
+        old = self.scorer
+        given = (criterion, function_prior, parameter_prior)
+        kept = (old.criterion.name, old.given_prior, old.parameter_prior)
+        choices: list[Any] = [before if new is _KEEP else new for new, before in zip(given, kept)]
+        scorer = Scorer(
+            old.likelihood,
+            self.settings.operators,
+            choices[0],
+            choices[1],
+            choices[2],
+            old.seed,
+            constants=old.constants,
+        )
+        with Progress(progress) as bar:
+            return self.of(*self._search.reranked(scorer, bar), scorer)
+
+    def including(self, candidates: Sequence[Candidate]) -> Self:
+        """Return these results with more rows, which must have been scored in the same way."""
+        return self.of(self.ranking.including(candidates, self.scorer.fitter), self.settings, self.scorer)
+
+    def _probable(self) -> tuple[list[int], np.ndarray]:
+        """The positions that hold all but a negligible part of the probability, and their probabilities."""
+        probabilities = self.ranking.probabilities
+        count = int(np.searchsorted(np.cumsum(probabilities), 1 - _NEGLIGIBLE)) + 1
+        positions = np.flatnonzero(probabilities[:count])
+        return positions.tolist(), probabilities[positions] / probabilities[positions].sum()
+
+    def probability(self, predicate: Callable[[Row], bool], tolerance: float = 1e-3) -> float:
+        """The total probability of the functions for which ``predicate(model)`` is true.
+
+        The least probable, which together hold under `tolerance`, are left out.
+        """
+        positions, weights = self._probable()
+        count = int(np.searchsorted(np.cumsum(weights), 1 - tolerance)) + 1
+        verdicts = [bool(predicate(self[position])) for position in positions[:count]]
+        return float(np.average(verdicts, weights=weights[:count]))
+
+    def derived(
+        self, fn: Callable[[Function], Any], draws: int = 4000, seed: int = 0, method: str = "linear"
+    ) -> np.ndarray:
+        """Return draws of ``fn(f)`` over all functions and their parameters, of shape (draws, *its shape).
+
+        Args:
+            fn: takes the function, as a likelihood does. It is much quicker if written in JAX.
+            method: "linear" for curves that are linear in the parameters' errors, or "nuts" to sample each
+                function's exact posterior, which needs the data.
+        """
+        return inference.derived(*self._mixture(), self.domain, self._scorer, fn, draws, seed, method)
+
+    def predict(self, x: Any, level: float = 0.9) -> inference.Prediction:
+        """Return f averaged over all functions, with a band that holds it with probability `level`."""
+        return inference.predict(*self._mixture(), self.domain, self._scorer, x, level)
+
+    def _mixture(self) -> tuple[Sequence[Candidate], np.ndarray]:
+        positions, weights = self._probable()
+        return _Rows(self.ranking, positions), weights
+
+    def verify(
+        self,
+        top: int = 10,
+        tolerance: float = 0.5,
+        *,
+        sampler: str = "blackjax",
+        live_points: int = 500,
+        runs: int | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> "pd.DataFrame":
+        """Compare Laplace's evidence with nested sampling's for the leading rows, to `tolerance` nats.
+
+        The other options are those of `Model.evidence`.
+        """
+        check_whole_numbers(top=(top, 1))
+        sampling = inference.Sampling(sampler, live_points, runs, steps, seed)
+        return inference.verify([model.candidate for model in self[:top]], self.scorer, tolerance, sampling, progress)
+
+
+class _Rows(Sequence[Candidate]):
+    """Rows that are made only when they are asked for."""
+
+    def __init__(self, ranking: Ranking, positions: list[int]) -> None:
+        self._ranking, self._positions = ranking, positions
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._ranking.candidate(self._positions[index])

@@ -1,0 +1,1 @@
+"""The search strategies, and the refining, snapping and ranking of what they find."""

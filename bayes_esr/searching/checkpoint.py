@@ -1,0 +1,112 @@
+"""Keeps each finished job of a screening in an SQLite file, whose transactions survive a killed process."""
+
+import hashlib
+import io
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from functools import lru_cache
+from itertools import tee
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from bayes_esr.cache import source_digest
+from bayes_esr.fitting import Fits
+from bayes_esr.fitting.engine import Engine
+from bayes_esr.library.store import describe_operator
+from bayes_esr.scoring import Scorer
+from bayes_esr.searching.screening import Job, Runner
+from bayes_esr.searching.settings import Settings, describe_prior
+
+
+def identity(settings: Settings, scorer: Scorer, effort: int) -> dict[str, object]:
+    """All that must agree for two searches to share a checkpoint. The complexity may differ."""
+    operators = "".join(describe_operator(op) for op in settings.operators)
+    return {
+        "version of bayes_esr": source_digest("expressions", "library", "backend", "fitting"),
+        "likelihood or data": scorer.fitter.signature,
+        "set of operators": hashlib.sha256(operators.encode()).hexdigest(),
+        "criterion": scorer.criterion.name,
+        "function_prior": scorer.function_prior.name,
+        "parameter_prior": describe_prior(scorer.parameter_prior),
+        "max_parameters": repr(settings.max_parameters),
+        "seed": int(settings.seed),
+        "effort": int(effort),
+    }
+
+
+class Checkpoint:
+    """A runner that passes on only the fits that its file lacks.
+
+    A fit is known by its round, its class and the incumbent from which it started. Classes keep their numbers
+    when the complexity rises, so a deeper search reuses the fits of a shallower one.
+    """
+
+    def __init__(self, path: str | PathLike[str], identity: dict[str, object], runner: Runner) -> None:
+        self.path, self.runner = Path(path), runner
+        try:
+            with closing(sqlite3.connect(self.path)) as database, database:
+                database.execute("BEGIN IMMEDIATE")
+                if not database.execute("SELECT name FROM sqlite_master").fetchall():
+                    database.execute("CREATE TABLE identity (json TEXT)")
+                    database.execute("CREATE TABLE jobs (round INTEGER, heads BLOB, fits BLOB)")
+                    database.execute("INSERT INTO identity VALUES (?)", (json.dumps(identity),))
+                saved = json.loads(database.execute("SELECT json FROM identity").fetchone()[0])
+        except sqlite3.Error as error:
+            raise ValueError(
+                f"Cannot use {self.path} as a checkpoint: {error}. Name a new file in a folder that exists."
+            ) from error
+        for name, value in identity.items():
+            if saved.get(name) != value:
+                raise ValueError(
+                    f"The checkpoint {self.path} was made with another {name}. Restore that, or name a new file."
+                )
+
+    def __call__(self, engine: Engine, jobs: Iterator[Job]) -> Iterator[Fits]:
+        with closing(sqlite3.connect(self.path)) as database:
+            store = _Store(database, engine)
+            ours, theirs = tee((job, *store.recall(job)) for job in jobs)
+            found = self.runner(engine, (job.take(missing) for job, _, missing in theirs))
+            for (job, fits, missing), new in zip(ours, found):
+                if len(missing):
+                    store.add(job.take(missing), new)
+                    fits.improve(missing, new)
+                yield fits
+
+
+class _Store:
+    def __init__(self, database: sqlite3.Connection, engine: Engine) -> None:
+        self._database, self._engine = database, engine
+        self._heads = lru_cache(1)(self._read_heads)
+
+    def _read_heads(self, round_: int) -> list[tuple[int, np.ndarray]]:
+        rows = self._database.execute("SELECT rowid, heads FROM jobs WHERE round = ?", (round_,))
+        return [(rowid, np.frombuffer(heads, "<i8")) for rowid, heads in rows]
+
+    def recall(self, job: Job) -> tuple[Fits, np.ndarray]:
+        """The job's fits as far as they are known, and the positions of the rest."""
+        fits = job.blank(self._engine)
+        missing = np.ones(len(job.heads), bool)
+        for rowid, heads in self._heads(job.number):
+            if heads[0] > job.heads[-1] or heads[-1] < job.heads[0]:  # both ascend
+                continue
+            _, ours, theirs = np.intersect1d(job.heads, heads, assume_unique=True, return_indices=True)
+            blob = self._database.execute("SELECT fits FROM jobs WHERE rowid = ?", (rowid,)).fetchone()[0]
+            incumbents, *parts = np.load(io.BytesIO(blob)).values()
+            width = min(incumbents.shape[1], job.incumbents.shape[1])
+            same = np.isclose(incumbents[theirs, :width], job.incumbents[ours, :width], 0, 0, equal_nan=True).all(
+                axis=1
+            )
+            fits.improve(ours[same], Fits(*parts).take(theirs[same]).narrowed(width))
+            missing[ours[same]] = False
+        return fits, np.flatnonzero(missing)
+
+    def add(self, job: Job, fits: Fits) -> None:
+        blob = io.BytesIO()
+        np.savez(blob, job.incumbents, *fits)
+        with self._database:
+            row = (job.number, job.heads.astype("<i8").tobytes(), blob.getvalue())
+            self._database.execute("INSERT INTO jobs VALUES (?, ?, ?)", row)

@@ -1,0 +1,1 @@
+"""Genetic search beyond the exhaustive limit."""

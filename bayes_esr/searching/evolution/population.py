@@ -1,0 +1,65 @@
+"""The living functions, kept apart by size so that long ones cannot crowd out the short ones they grow from."""
+
+import math
+from bisect import insort
+from collections import defaultdict
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from bayes_esr.searching.evolution.genes import Gene
+
+_COPY = 0.5  # nats in -log L within which a longer, worse function is taken for a padded copy
+_TOURNAMENT = 4
+
+
+@dataclass(eq=False, slots=True)
+class Individual:
+    """A fitted gene. `cost` is its -log L, and `score` the criterion's estimate, both on the screening data."""
+
+    gene: Gene
+    nuisance: np.ndarray
+    cost: float
+    score: float
+    is_seed: bool = False
+
+
+class Population:
+    """The best `places` functions of each size."""
+
+    def __init__(self, places: int) -> None:
+        self.places = places
+        self._niches: dict[int, list[Individual]] = defaultdict(list)
+
+    def members(self) -> list[Individual]:
+        """Best first."""
+        return sorted((each for niche in self._niches.values() for each in niche), key=lambda each: each.score)
+
+    def front(self) -> list[Individual]:
+        """The best of each size."""
+        return [niche[0] for _, niche in sorted(self._niches.items()) if niche]
+
+    def bar(self, size: int) -> float:
+        """The score that a newcomer of this size must beat."""
+        niche = self._niches[size]
+        return niche[-1].score if len(niche) >= self.places else math.inf
+
+    def admit(self, new: Individual) -> bool:
+        size = new.gene.size
+        if not new.score < self.bar(size):
+            return False
+        for niche in (niche for other, niche in self._niches.items() if other <= size):
+            if any(abs(each.cost - new.cost) < _COPY and each.score <= new.score for each in niche):
+                return False
+        niche = [each for each in self._niches[size] if abs(each.cost - new.cost) >= _COPY]
+        insort(niche, new, key=lambda each: each.score)
+        self._niches[size] = niche[: self.places]
+        return True
+
+    def parents(self, count: int, random: Random) -> list[Individual]:
+        """Winners of tournaments: half among everyone, and half among functions of one size."""
+        everyone, niches = self.members(), [niche for _, niche in sorted(self._niches.items()) if niche]
+        fields = [everyone if number % 2 else random.choice(niches) for number in range(count)]
+        entrants = [2 * _TOURNAMENT if field is everyone else _TOURNAMENT // 2 for field in fields]
+        return [field[min(random.randrange(len(field)) for _ in range(n))] for field, n in zip(fields, entrants)]

@@ -1,0 +1,96 @@
+"""The exhaustive search after its screening: ranking it, looking a formula up in it, and ranking it again."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayes_esr.expressions import Domain, Tree
+from bayes_esr.library import Library, load_library
+from bayes_esr.machine import seldom_collecting
+from bayes_esr.progress import Progress
+from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.searching.duplicates import find_duplicates
+from bayes_esr.searching.ranking import Ranking, Screened
+from bayes_esr.searching.refining import THOROUGH_ROUNDS, Refiner
+from bayes_esr.searching.renumbering import renumbered, screening_of
+from bayes_esr.searching.screening import Screening
+from bayes_esr.searching.settings import Settings, describe_prior
+from bayes_esr.searching.snapping import snap_constants
+
+
+@seldom_collecting()
+def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Progress) -> tuple[Ranking, Settings]:
+    """Refine the leaders of a screening, snap their constants, and put every function in order."""
+    refiner = Refiner(screening, scorer)
+    leaders = refiner.leaders(progress)
+    if not any(np.isfinite(each.score) for each in leaders):
+        raise ValueError("The likelihood is undefined for every function. Try it on one that you trust, with fit.")
+    ranking = Ranking((), {}, Screened.of(refiner)).including(leaders, scorer.fitter)
+    if settings.snap:
+        progress.stage("Looking for exact constants")
+        ranking = ranking.including(snap_constants(ranking.leaders, scorer), scorer.fitter)
+    return ranking, replace(
+        settings,
+        criterion=scorer.criterion.name,
+        function_prior=scorer.function_prior.name,
+        parameter_prior=describe_prior(scorer.parameter_prior),
+        constants=scorer.constants,
+    )
+
+
+class FinishedSearch:
+    """Joins a ranking to the library that it came from, for the questions that need further fits."""
+
+    def __init__(self, ranking: Ranking, settings: Settings, domain: Domain, scorer: Scorer | None) -> None:
+        self.library: Library = load_library(settings.operators, settings.max_complexity, domain)
+        self.ranking, self.settings, self._scorer = renumbered(ranking, self.library), settings, scorer
+
+    @cached_property
+    def _screening(self) -> Screening:
+        assert self._scorer is not None
+        settings, fitter = self.settings, self._scorer.fitter
+        return screening_of(self.ranking.screened, self.library, fitter, settings.max_parameters, settings.seed)
+
+    @cached_property
+    def _refiner(self) -> Refiner:
+        assert self._scorer is not None
+        return Refiner(self._screening, self._scorer)
+
+    def position(self, tree: Tree) -> int | None:
+        """Return the position in the ranking of the tree's class, or None if the search did not hold it."""
+        head = self.library.classify(tree)
+        return None if head is None else self.ranking.position_of_class(head)
+
+    def find(self, tree: Tree, scorer: Scorer) -> tuple[Candidate, int, float]:
+        """Return the best row for the tree's class, with the position and probability that it has or would take."""
+        ranking, position = self.ranking, self.position(tree)
+
+        def row(position: int) -> tuple[Candidate, int, float]:
+            return ranking.candidate(position), position, float(ranking.probabilities[position])
+
+        if position is None:
+            candidate = scorer.fit_thoroughly(tree)
+        elif ranking.candidate(position).refined:
+            return row(position)
+        else:
+            index = np.flatnonzero(self._screening.heads == self.library.classify(tree))
+            candidate = self._refiner.refine(index, THOROUGH_ROUNDS)[0]
+        cost = candidate.neg_log_likelihood
+        level = [i for i, each in enumerate(ranking.leaders) if abs(each.neg_log_likelihood - cost) < 1e-3]
+        twin = find_duplicates([*(ranking.leaders[i] for i in level), candidate], scorer.fitter)[-1]
+        if twin and twin.same_family and ranking.leaders[level[twin.place]].score <= candidate.score + 1e-4:
+            return row(int(ranking.leader_positions[level[twin.place]]))
+        ahead = int(np.searchsorted(ranking.scores, candidate.score))
+        ahead -= position is not None and position < ahead
+        return candidate, ahead, 0.0 if twin else float(np.exp(-np.logaddexp(0, candidate.score + ranking.log_total)))
+
+    def reranked(self, scorer: Scorer, progress: Progress) -> tuple[Ranking, Settings]:
+        """Rank the same screening, and any evolved rows, under another scorer."""
+        ranking, settings = rank(self._screening, scorer, self.settings, progress)
+        evolved = [each for each in self.ranking.leaders if each.origin == "evolved"]
+        if evolved:
+            scorer = scorer.including([each.tree for each in evolved])
+            optima = scorer.fit([each.tree for each in evolved], [each.theta for each in evolved], rounds=0)
+            ranking = ranking.including(scorer.score(optima, "evolved"), scorer.fitter)
+        return ranking, settings

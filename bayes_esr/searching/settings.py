@@ -1,0 +1,30 @@
+"""The settings with which a table was made."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayes_esr.expressions import Operator
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a table was made. The priors are described in words; the objects themselves are the scorer's."""
+
+    operators: tuple[Operator, ...]
+    max_complexity: int
+    max_parameters: int | None
+    snap: bool
+    seed: int
+    criterion: str = "mdl"
+    function_prior: str = "node count"
+    parameter_prior: str = "default"
+    constants: dict[str, float] = field(default_factory=dict)
+
+
+def describe_prior(prior: Any) -> str:
+    if prior is None:
+        return "default"
+    values = (f"{name}={np.asarray(getattr(prior, name, '...'))}" for name in prior.arg_constraints)
+    return f"{type(prior).__name__}({', '.join(values)})"
