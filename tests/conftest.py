@@ -1,6 +1,10 @@
 """Fixtures that many tests share. Searches are slow, so each is run once."""
 
 import os
+import subprocess
+import sys
+import tempfile
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,37 @@ import bayes_esr as esr
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Keep the tests out of the user's own cache. The workers of xdist inherit the variable, and share the folder."""
+    if not os.environ.get("BAYES_ESR_CACHE"):
+        folder = tempfile.TemporaryDirectory(prefix="bayes_esr-tests-", ignore_cleanup_errors=True)
+        os.environ["BAYES_ESR_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """A cache folder for one test alone."""
+    monkeypatch.setenv("BAYES_ESR_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Run Python source in a new process, with these variables added to its environment, and return its output."""
+
+    def run(source, **variables):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(source))
+        path = os.pathsep.join([str(Path(esr.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+        environment = os.environ | {"PYTHONPATH": path} | variables
+        done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,47 +1,38 @@
 """Compiles kernels so that one compilation serves every data set of the same size, in later runs too."""
 
 import threading
+import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 import jax
+from jax.stages import Compiled
 
-from bayes_esr.cache import cache_folder
+from bayes_esr.backend import executables, fusion
+from bayes_esr.backend.cache_keys import digest, embedded_digests, is_opaque
+from bayes_esr.backend.xla_options import REFUSALS, Options
+from bayes_esr.machine import double_precision, stop_if_cancelled
 
-# Callers spread their calls over the cores. Left to itself, XLA would also hand the steps of a loop to its own
-# threads, and on a busy machine each hand-over waits for a time slice.
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
-if jax.__version_info__ < (0, 11):  # its older code generator compiles in two thirds of the time, to code as quick
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 TRACING = threading.RLock()  # tracing holds the interpreter lock anyway, and users' code need not be thread-safe
 
 
-@cache
-def use_compilation_cache() -> None:
-    """Turn on JAX's persistent cache, unless the user has set it up or the folder cannot be written."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        with suppress(OSError):
-            folder = cache_folder("compiled")
-            folder.mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+class Executable(NamedTuple):
+    """A compiled function of a list of arrays and of its arguments' leaves.
 
+    Attributes:
+        outputs: the structure of its results.
+        name: its name in the store, if a process that has not lowered it may load it. Otherwise None.
+    """
 
-def compile_flat(function: Callable[..., Any], arrays: Any, example: Any, **options: Any) -> Callable[..., Any]:
-    """``function(arrays, *leaves)`` for arguments shaped like `example`. `options` are XLA's."""
-    use_compilation_cache()
-    options = _CPU_OPTIONS | options if jax.default_backend() == "cpu" else {}
-    with TRACING:
-        lowered = jax.jit(lambda *args: function(*args), compiler_options=options).lower(
-            arrays, *jax.tree.leaves(example)
-        )
-    return lowered.compile()
+    compiled: Compiled
+    outputs: Any
+    name: str | None
+
+    def bound(self, arrays: list[Any]) -> Callable[..., Any]:
+        """Return the function of the original arguments that computes with these arrays."""
+        compiled, outputs, on_device = self.compiled, self.outputs, jax.device_put(arrays)
+        return lambda *args: outputs.unflatten(compiled(on_device, *jax.tree.leaves(args))[: outputs.num_leaves])
 
 
 class Opened(NamedTuple):
@@ -54,27 +45,76 @@ class Opened(NamedTuple):
     def __call__(self, arrays: list[Any], *leaves: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(self.outputs), jax.core.eval_jaxpr(self.jaxpr, arrays, *leaves))
 
-    def compiled(self, example: Any) -> Callable[..., Any]:
-        return bound(compile_flat(self.__call__, self.arrays, example), self.arrays)
-
 
 def opened(function: Callable[..., Any], *example: Any) -> Opened:
-    with TRACING:
-        traced, outputs = jax.make_jaxpr(function, return_shape=True)(*example)
+    """Trace `function` for arguments shaped like `example`."""
+    with double_precision(), TRACING:
+        stop_if_cancelled()
+        # JAX remembers the trace of a function object, but what that object closes over may have changed since.
+        traced, outputs = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
     return Opened(traced.jaxpr, traced.consts, outputs)
 
 
-def bound(compiled: Callable[..., Any], arrays: list[Any]) -> Callable[..., Any]:
-    on_device = jax.device_put(arrays)
-    return lambda *args: compiled(on_device, *jax.tree.leaves(args))
+def compile_traced(
+    traced: Opened,
+    example: Any,
+    arrays: list[Any],
+    select: Callable[[list[Any]], list[Any]] = list,
+    fuse: bool = False,
+    may_reorder: bool = False,
+) -> Executable:
+    """Compile a traced function, or load it from the store.
+
+    Args:
+        arrays: examples of the arrays that the executable takes.
+        select: returns the traced function's own arrays, given those.
+        fuse: use kernel fusion if the function and this JAX allow it.
+        may_reorder: a fused kernel may take its sums in any order.
+    """
+    embedded, outputs = embedded_digests(traced.jaxpr), jax.tree.structure(traced.outputs)
+
+    def kernel(arrays: list[Any], *leaves: Any) -> list[Any]:
+        return jax.core.eval_jaxpr(traced.jaxpr, select(arrays), *leaves)
+
+    def lower(function: Callable[..., Any]) -> tuple[Any, str]:
+        def named(*args: Any) -> Any:
+            return function(*args)
+
+        # A new name misses any cache that the user has given JAX. An executable that was loaded from there would be
+        # serialised without its machine code, and would then fail when it is called.
+        named.__name__ = f"kernel_{uuid.uuid4().hex}"
+        with TRACING:
+            stop_if_cancelled()
+            # Unused arguments are kept so that the text alone says which argument goes where.
+            lowered = jax.jit(named, keep_unused=True).lower(arrays, *jax.tree.leaves(example))
+            return lowered, lowered.as_text().replace(named.__name__, "kernel")
+
+    def build(lowered: Any, text: str, options: Options) -> Executable:
+        if is_opaque(text):
+            return Executable(options.compile(lowered), outputs, None)
+        name = digest(text, embedded, str(lowered.in_tree), options, executables.environment())
+        if (compiled := executables.load(name)) is None:
+            executables.save(name, compiled := options.compile(lowered))
+        # JAX connects to LAPACK only when it lowers a call to it, and without that the executable would crash.
+        return Executable(compiled, outputs, None if "custom_call" in text else name)
+
+    with double_precision():
+        if fuse and fusion.is_available():
+            with suppress(*REFUSALS):
+                lowered, text = lower(fusion.fused(kernel))
+                if fusion.can_fuse(text, arrays):
+                    return build(lowered, text, Options.fused(may_reorder))
+        return build(*lower(kernel), Options.plain())
 
 
 def compile_kernel(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-    """`function` for arguments shaped like `example`. Call it, like this, with 64-bit mode on.
+    """Return `function` compiled for arguments shaped like `example`. Call the result with 64-bit mode on.
 
     The arrays that it closes over, such as a plug-in's data, become arguments rather than constants.
     """
-    return opened(function, *example).compiled(example)
+    with double_precision():
+        traced = opened(function, *example)
+        return compile_traced(traced, example, traced.arrays).bound(traced.arrays)
 
 
 class Kernels:
@@ -85,12 +125,13 @@ class Kernels:
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def call(self, key: Hashable, function: Callable[..., Any], *args: Any, may_reorder: bool = False) -> Any:
-        """``function(*args)``. `may_reorder` lets sums run in any order, which some vector instructions need."""
-        key = key, in_lockstep()
-        with jax.enable_x64(True):  # the setting belongs to the thread
+        """Return ``function(*args)``. `may_reorder` lets sums run in any order, as some vector instructions need."""
+        with double_precision():
+            key = key, in_lockstep()
             with self._locks.setdefault(key, threading.Lock()):
                 if key not in self._compiled:
                     self._compiled[key] = self._compile(key, function, args, may_reorder)
+            stop_if_cancelled()
             return jax.block_until_ready(self._compiled[key](*args))
 
     def _compile(
@@ -100,5 +141,5 @@ class Kernels:
 
 
 def in_lockstep() -> bool:
-    """Whether the functions of a batch advance together, as suits a GPU."""
+    """Return whether the functions of a batch advance together, as suits a GPU."""
     return jax.default_backend() != "cpu"

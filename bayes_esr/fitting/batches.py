@@ -1,7 +1,6 @@
 """Splits programs into batches of one shape, and runs the batches on every core."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from bayes_esr.backend import compiling
 from bayes_esr.backend.programs import Programs, Shape, Source, assemble, room_needed
 from bayes_esr.expressions import Alphabet
+from bayes_esr.machine import parallel_map
 
 _CPU_BATCH = 256  # programs in one call
 _LOCKSTEP_VALUES = 2**21  # of f in one step of a batch on a GPU
@@ -64,6 +64,4 @@ def run_batches(
         # A batch of each shape goes first, so that the threads compile different kernels at once.
         is_new = all(batch.shape != shape for batch in first)
         first, later = first + batches[:is_new], later + batches[is_new:]
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in pool.map(run, first + later):
-            pass
+    parallel_map(run, first + later, threads)

@@ -1,7 +1,6 @@
 """Builds the library bottom-up: each complexity from the forms below it, never from raw trees."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from bayes_esr.expressions import Alphabet, Domain, Operator
 from bayes_esr.expressions.tokens import FIRST_VARIABLE, PARAMETER
 from bayes_esr.library.identities import join_classes
 from bayes_esr.library.library import FORM, MOST_PARAMETERS, Library
-from bayes_esr.machine import cores
+from bayes_esr.machine import parallel_map
 
 _BLOCK = 2**16  # values handled at once: small enough to stay in the processor's cache
 _KEPT_BYTES = 2**28  # of probe values; those of longer forms are recomputed from their arguments
@@ -53,8 +52,7 @@ class _Builder:
         """Add the forms of the next complexity."""
         self._keep_values()
         size = self.library.max_complexity + 1
-        with ThreadPoolExecutor(cores()) as pool:
-            blocks = list(pool.map(lambda task: self._candidates(*task), self._tasks(size)))
+        blocks = parallel_map(lambda task: self._candidates(*task), self._tasks(size))
         candidates = np.concatenate([np.empty(0, _CANDIDATE), *blocks])
         del blocks
         self._add(candidates[np.unique(candidates["key"], return_index=True)[1]], size)

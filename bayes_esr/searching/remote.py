@@ -1,6 +1,5 @@
 """Sends the jobs of a screening to an executor or a Dask cluster."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -17,11 +16,11 @@ import numpy as np
 
 from bayes_esr.fitting import Fits
 from bayes_esr.fitting.engine import Engine
+from bayes_esr.machine import is_forked_from_jax
 from bayes_esr.searching.screening import Job
 
 _PIECE = 1024  # classes in one task: under a second's work, so that many workers have some
 _JOBS_AHEAD = 256
-_IMPORTED_BY = os.getpid()
 _LOADING = threading.Lock()
 
 
@@ -62,7 +61,7 @@ class Remote:
 
 
 def run_task(packed: bytes, job: Job) -> Fits:
-    if os.getpid() != _IMPORTED_BY:
+    if is_forked_from_jax():
         # JAX deadlocks in a forked process, which is what ProcessPoolExecutor makes by default on Linux.
         fresh = _fresh_process()
         assert fresh.stdin and fresh.stdout

@@ -1,7 +1,6 @@
 """Fits children from the parameters that they inherit: one start each, and one kernel for all."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ from bayes_esr.expressions import Variable
 from bayes_esr.expressions.tokens import NUMBER, PAD, PARAMETER
 from bayes_esr.fitting import Fits, Source
 from bayes_esr.fitting.engine import Engine
+from bayes_esr.machine import parallel_map
 from bayes_esr.searching.evolution.genes import Gene, postfix
 
 _BATCH = 128  # programs in one call
@@ -51,5 +51,4 @@ class Descent:
             return engine.multistart_from(self.shape, 1, np.int32(len(index)), np.int32(steps), *batch)
 
         parts = np.array_split(np.arange(len(theta)), min(len(theta), max(engine.threads, -(-len(theta) // _BATCH))))
-        with ThreadPoolExecutor(engine.threads) as pool:
-            return Fits(*map(np.concatenate, zip(*pool.map(call, parts))))
+        return Fits(*map(np.concatenate, zip(*parallel_map(call, parts, engine.threads))))
