@@ -1,6 +1,6 @@
 """The search as a scikit-learn regressor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array
 
 from bayes_esr.likelihoods import Function, Gaussian, Likelihood
-from bayes_esr.likelihoods.arrays import as_errors
+from bayes_esr.likelihoods.arrays import as_errors, as_floats, as_variables, check_aligned, column_names, refuse_dates
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows
+from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.likelihoods.gaussian import NOISE_FLOOR
 from bayes_esr.likelihoods.surrogates import Binned
+from bayes_esr.likelihoods.units import given_unit, standard_unit
 from bayes_esr.scoring import FunctionPrior
 from bayes_esr.verbs import Operators, search
 
@@ -69,6 +71,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         results_: the whole ranking.
         model_, formula_: the best function, and its text. Variables take the columns' names.
         noise_: the fitted error of a row of average weight; None if `sigma` was given.
+        y_unit_: the astropy unit of the predictions, as text; None if y had none.
     """
 
     def __init__(
@@ -103,12 +106,25 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
             sample_weight: each row's precision, 1 / error^2, up to a common factor. 0 leaves a row out.
             sigma: error bars that are known outright, or one for all rows.
         """
+        check_aligned(X=X, y=y, sample_weight=sample_weight, sigma=sigma)
+        refuse_dates("X", X)
+        refuse_dates("y", y)
+        units: tuple[str | None, ...] = ()
+        if _is_from_astropy(X):
+            names, points, units = as_variables(X)
+            X = _frame(names, points) if column_names(X) else points
+        given, y_unit = given_unit(y), standard_unit(y)
+        y = y if given is None else as_floats("y", y, y_unit)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        sigma = None if sigma is None else as_errors("sigma", sigma, len(y), of=given, unit=y_unit)
+        likelihood = self._likelihood(X, y, sample_weight, sigma)
+        likelihood.units, likelihood.y_unit = units, y_unit
+        self.y_unit_ = y_unit
         options = self.get_params(deep=False)
         del options["average"]
         state = options.pop("random_state")
         seed = state if isinstance(state, Integral) else check_random_state(state).randint(2**31 - 1)
-        self.results_ = search(self._likelihood(X, y, sample_weight, sigma), seed=int(seed), **options)
+        self.results_ = search(likelihood, seed=int(seed), **options)
         self.model_ = self.results_.best
         self.formula_, self.noise_ = self.model_.formula, self.model_.nuisance.get("noise")
         return self
@@ -118,7 +134,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
             return Gaussian(self._variables(X), y, sigma)
         if sigma is not None:
             raise ValueError("Give sigma or sample_weight, not both: each says how precise the rows are.")
-        weights = as_errors("sample_weight", np.asanyarray(sample_weight), len(y), allow_zero=True)
+        weights = as_errors("sample_weight", _plain_weights(sample_weight), len(y), allow_zero=True)
         kept = weights > 0
         if not kept.any():
             raise ValueError("Every sample_weight is zero. At least one must be positive.")
@@ -135,7 +151,11 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         their parameters. For the spread of a new measurement, add `noise_` in quadrature.
         """
         check_is_fitted(self, "results_")
+        refuse_dates("X", X)
         names = list(getattr(self, "feature_names_in_", []))
+        if _is_from_astropy(X):
+            points = np.column_stack(columns_in(self.model_.domain, X))
+            X = _frame(names, points) if names else points
         if names and hasattr(X, "columns") and len(X.columns) == len(names) and set(X.columns) == set(names):
             X = X[names]
         X = validate_data(self, X, dtype=np.float64, reset=False)
@@ -144,3 +164,28 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         band = self.results_.predict(X)
         centre = band.mean if self.average else self.model_.predict(X)
         return (centre, np.hypot(band.std, band.mean - centre)) if return_std else centre
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination, R^2, with y converted to the unit of the fit."""
+        check_is_fitted(self, "results_")
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        y = y if given_unit(y) is None else as_floats("y", y, self.y_unit_)
+        return super().score(X, y, None if sample_weight is None else _plain_weights(sample_weight))
+
+
+def _is_from_astropy(X: Any) -> bool:
+    """Return whether X is an astropy table or has astropy units, which scikit-learn would drop."""
+    columns = X.values() if isinstance(X, Mapping) else [X]
+    return hasattr(X, "colnames") or any(given_unit(column) is not None for column in columns)
+
+
+def _frame(names: Sequence[str], points: np.ndarray) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(points, columns=list(names))
+
+
+def _plain_weights(weights: Any) -> np.ndarray:
+    """Weights are relative, so any one unit will do."""
+    unit = given_unit(weights)
+    return np.asanyarray(weights) if unit is None else as_floats("sample_weight", weights, unit)

@@ -30,7 +30,7 @@ def timed_search(name, max_complexity):
     if name == "chronometers":
         likelihood = astro.chronometers()
     else:
-        likelihood = astro.pantheon_plus(Path(os.environ["BAYES_ESR_DATA"]) / "pantheon_plus")
+        likelihood = astro.pantheon_plus(Path(os.environ["BAYES_ESR_DATA"]) / "pantheon_plus", convention="paper")
     small = esr.search(likelihood, max_complexity=min(7, max_complexity), progress=False)
     load_library(resolve_operators("core"), max_complexity, small.domain)
     wall, cpu = time.perf_counter(), time.process_time()

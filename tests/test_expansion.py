@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, optimize, stats
+from scipy import integrate, linalg, optimize, stats
 
 import bayes_esr as esr
 from bayes_esr import astro
@@ -193,7 +193,7 @@ def test_chronometer_reference_values(systematics, expected):
 
 
 def test_pantheon_reference_values(data_folder):
-    likelihood = astro.pantheon_plus(data_folder / "pantheon_plus")
+    likelihood = astro.pantheon_plus(data_folder / "pantheon_plus", convention="paper")
     assert likelihood.n_data == 1590 and not likelihood.nuisance
     for family, parameters, half_chi_squared, parameter_cost in (
         (lambda a, x: a[0] * x**x, [5345.02], 706.176, 5.11),
@@ -205,6 +205,61 @@ def test_pantheon_reference_values(data_folder):
         assert 1547.2550 - log_prob == pytest.approx(half_chi_squared, abs=1e-3)
         steps = found.x * np.sqrt(np.sum(found.jac**2, axis=0) / 12)
         assert np.log(2 * steps).sum() == pytest.approx(parameter_cost, abs=0.01)
+
+
+def test_pantheon_is_the_collaborations_likelihood(data_folder):
+    folder = data_folder / "pantheon_plus"
+    table = np.genfromtxt(folder / TABLE, names=True, dtype=None)
+    kept = (table["zHD"] > 0.01) | (table["IS_CALIBRATOR"] == 1)
+    cov = np.loadtxt(next(folder.glob(f"{MATRIX}*")), skiprows=1).reshape(1701, 1701)[np.ix_(kept, kept)]
+    table, factor, grid = table[kept], np.linalg.cholesky((cov + cov.T) / 2), np.linspace(0, 2.3, 50_000)
+
+    def whitened(a):
+        integral = integrate.cumulative_trapezoid((1 - a[1] + a[1] * (1 + grid) ** 3) ** -0.5, grid, initial=0)
+        mu = 5 * np.log10((1 + table["zHEL"]) * C / a[0] * np.interp(table["zHD"], grid, integral)) + 25
+        expected = np.where(table["IS_CALIBRATOR"] == 1, table["CEPH_DIST"], mu) + a[2]
+        return linalg.solve_triangular(factor, table["m_b_corr"] - expected, lower=True)
+
+    best = optimize.least_squares(whitened, [70, 0.3, -19], x_scale="jac")
+    errors = np.sqrt(np.diag(np.linalg.inv(best.jac.T @ best.jac)))
+    likelihood = astro.pantheon_plus(folder)
+    model = esr.fit("H*H*(1 - m + m*x**3)", likelihood, start=[70, 0.3])
+    assert likelihood.n_data == 1657 and model.status == "ok"
+    assert [*model.parameters.values(), model.nuisance["M"]] == pytest.approx(best.x, rel=1e-4)
+    assert list(model.errors.values()) == pytest.approx(errors[:2], rel=0.01)
+    log_norm = np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum()
+    assert model.neg_log_likelihood == pytest.approx(best.cost + log_norm, abs=1e-3)
+    assert (*np.round([best.x[0], errors[0]], 1), *np.round([best.x[1], errors[1]], 3)) == (73.5, 1.0, 0.332, 0.018)
+
+
+def test_calibrators_are_compared_with_their_hosts(release):
+    likelihood, shape = astro.pantheon_plus(release), SMOOTH["lcdm"]
+    expected = np.array([38.4, moduli(shape, np.array([0.5]), 0.5)[0]]) - 19.2
+    density = stats.multivariate_normal(expected, [[0.04, 0.01], [0.01, 0.09]])
+    for each in (likelihood, likelihood.stand_in()):
+        assert compiled(each.log_prob, shape, M=-19.2) == pytest.approx(density.logpdf([19.1, 23.0]))
+    (panel,) = likelihood.panels()
+    assert panel.y - compiled(lambda f: panel.curve(f, panel.x, M=-19.2), shape) == pytest.approx(23 - expected[1])
+    random = np.random.default_rng(0)
+    mocks = [likelihood.simulate(function(shape), random, M=-19.2).table.y for _ in range(50)]
+    assert np.mean(mocks, axis=0) == pytest.approx(expected, abs=0.12)
+    assert astro.DATASETS["pantheon-plus-paper"](release).table.y.tolist() == [38.3, 42.2]
+    with pytest.raises(ValueError, match="convention must be"):
+        astro.pantheon_plus(release, convention="sh0es")
+
+
+def test_no_measurement_is_counted_twice(release, chronometers):
+    union3, desi = astro.union3(), astro.desi_bao()
+    for options in ({}, {"convention": "paper"}, {"free_offset": True}):
+        pantheon = astro.pantheon_plus(release, **options)
+        for parts in ([pantheon, union3], [union3, desi, pantheon], [desi + pantheon, chronometers + union3]):
+            with pytest.raises(ValueError, match=r"supernovae that Pantheon\+ and Union3 share"):
+                sum(parts)
+    for parts in ([desi, astro.desi_bao()], [chronometers, astro.chronometers(systematics=True)], [union3, union3]):
+        with pytest.raises(ValueError, match="count those twice"):
+            sum(parts)
+    mock = chronometers.simulate(function(SMOOTH["lcdm"]), np.random.default_rng(0))
+    assert (chronometers + mock).n_data == 64
 
 
 def test_pantheon_reference_values_with_a_free_offset(data_folder):
@@ -284,14 +339,17 @@ def release(tmp_path):
     """A folder like the Pantheon+ release, with three supernovae, of which the first is too near."""
     folder = tmp_path / "release"
     folder.mkdir()
-    rows = "CID zHD zHEL m_b_corr MU_SH0ES\nnear 0.005 0.004 12.4 31.6\nb 0.1 0.101 19.1 38.3\nc 0.5 0.5 23.0 42.2\n"
+    rows = (
+        "CID zHD zHEL m_b_corr MU_SH0ES CEPH_DIST IS_CALIBRATOR\n"
+        "near 0.005 0.004 12.4 31.6 -9 0\nb 0.1 0.101 19.1 38.3 38.4 1\nc 0.5 0.5 23.0 42.2 -9 0\n"
+    )
     (folder / TABLE).write_text(rows)
     (folder / MATRIX).write_text("\n".join(["3", "1", "0", "0", "0", "0.04", "0.01", "0", "0.01", "0.09"]))
     return folder
 
 
 def assert_is_the_release(likelihood):
-    assert likelihood.table.y.tolist() == [38.3, 42.2]
+    assert likelihood.table.y.tolist() == [19.1, 23.0]
     assert likelihood.table.cov.tolist() == [[0.04, 0.01], [0.01, 0.09]]
 
 

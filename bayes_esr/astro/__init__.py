@@ -18,6 +18,7 @@ DATASETS: dict[str, Callable[[], Likelihood]] = {
     "chronometers": chronometers,
     "chronometers-systematics": partial(chronometers, systematics=True),
     "pantheon-plus": pantheon_plus,
+    "pantheon-plus-paper": partial(pantheon_plus, convention="paper"),
     "union3": union3,
     "desi-bao": desi_bao,
     "inflation": inflation,

@@ -13,7 +13,8 @@ from jax import Array
 
 from bayes_esr.expressions.elementary import log_abs
 from bayes_esr.likelihoods import Function, Likelihood, Panel, Residuals
-from bayes_esr.likelihoods.arrays import as_errors, as_vector
+from bayes_esr.likelihoods.arrays import as_errors, as_vector, check_aligned
+from bayes_esr.likelihoods.units import given_unit, standard_unit
 
 SIMPLE = "x/2 + sqrt(x**2/4 + x*g0)"
 RAR = "x/(1 - exp(-sqrt(x/g0)))"
@@ -21,6 +22,7 @@ DOUBLE_POWER_LAW = "g1*pow(1 + x/g0, alpha - beta)*pow(x/g0, beta)"
 
 _LN10 = np.log(10)
 _BINS = 40
+_UNIT = "1e-10 m / s2"
 _COLUMNS = ("gbar", "gobs", "e_gbar", "e_gobs")
 
 
@@ -42,7 +44,7 @@ def radial_acceleration(path: str | PathLike[str]) -> "Accelerations":
         raise ValueError(f"{expected}: {error}") from error
     if table.shape[1] != 4:
         raise ValueError(f"{expected}; it has {table.shape[1]}.")
-    return Accelerations(*table.T)
+    return _in_its_unit(Accelerations(*table.T))
 
 
 def _read_public_table(path: Path) -> "Accelerations":
@@ -54,13 +56,28 @@ def _read_public_table(path: Path) -> "Accelerations":
         raise ValueError(f"{path.name} is not a machine-readable table with its header: {error}") from error
     if not set(_COLUMNS) <= set(table.colnames):
         raise ValueError(f"{path.name} must have the columns {_COLUMNS}, as RAR.mrt does. It has {table.colnames}.")
-    log_bar, log_obs, bar_dex, obs_dex = (as_vector(name, table[name]) for name in _COLUMNS)
-    return Accelerations.from_dex(10 ** (log_bar + 10), 10 ** (log_obs + 10), bar_dex, obs_dex)
+    log_bar, log_obs, bar_dex, obs_dex = (as_vector(name, np.ma.array(table[name].data)) for name in _COLUMNS)
+    return _in_its_unit(Accelerations.from_dex(10 ** (log_bar + 10), 10 ** (log_obs + 10), bar_dex, obs_dex))
+
+
+def _in_its_unit(likelihood: "Accelerations") -> "Accelerations":
+    likelihood.units, likelihood.y_unit = (_UNIT,), _UNIT
+    return likelihood
 
 
 def _positive(name: str, values: Any, rows: int | None = None) -> np.ndarray:
-    vector = as_vector(name, values, rows)
+    vector = as_vector(name, values, rows, _UNIT)
     return as_errors(name, vector, len(vector))
+
+
+def _has_unit(g_bar: Any, g_obs: Any) -> bool:
+    if (standard_unit(g_bar) is None) != (standard_unit(g_obs) is None):
+        raise ValueError("Only one of g_bar and g_obs has a unit. Give both their units, or neither.")
+    return standard_unit(g_bar) is not None
+
+
+def _dex(name: str, errors: Any, rows: int, allow_zero: bool = False) -> np.ndarray:
+    return as_errors(name, errors, rows, allow_zero, unit="dex")
 
 
 def _level_and_slope(f: Function, x: np.ndarray) -> tuple[Array, Array]:
@@ -72,23 +89,35 @@ def _level_and_slope(f: Function, x: np.ndarray) -> tuple[Array, Array]:
 class Accelerations(Likelihood):
     """Gaussian in log10 g_obs, with variance obs_dex^2 + (bar_dex * d log f / d log x)^2.
 
-    The four arguments share one unit. An error in dex is error / (g ln 10).
+    The four arguments share one unit, or are astropy quantities, which are converted to 1e-10 m/s^2. An error in dex
+    is error / (g ln 10).
     """
 
+    measures_f = True
+
     def __init__(self, g_bar: Any, g_obs: Any, g_bar_error: Any, g_obs_error: Any) -> None:
+        check_aligned(g_bar=g_bar, g_obs=g_obs, g_bar_error=g_bar_error, g_obs_error=g_obs_error)
+        unit = _UNIT if _has_unit(g_bar, g_obs) else None
         self.g_bar = _positive("g_bar", g_bar)
         super().__init__(self.g_bar)
-        self.g_obs = _positive("g_obs", g_obs, self.n_data)
-        self.bar_dex = as_errors("g_bar_error", g_bar_error, self.n_data, allow_zero=True) / (self.g_bar * _LN10)
-        self.obs_dex = as_errors("g_obs_error", g_obs_error, self.n_data) / (self.g_obs * _LN10)
+        self.n_data = rows = len(self.g_bar)
+        self.g_obs = _positive("g_obs", g_obs, rows)
+        self.bar_dex = as_errors("g_bar_error", g_bar_error, rows, True, given_unit(g_bar), unit) / (self.g_bar * _LN10)
+        self.obs_dex = as_errors("g_obs_error", g_obs_error, rows, False, given_unit(g_obs), unit) / (
+            self.g_obs * _LN10
+        )
+        if unit:
+            _in_its_unit(self)
 
     @classmethod
     def from_dex(cls, g_bar: Any, g_obs: Any, bar_dex: Any, obs_dex: Any) -> "Accelerations":
         """With the errors given in dex: one for each row, or one number for all."""
-        g_bar = _positive("g_bar", g_bar)
+        check_aligned(g_bar=g_bar, g_obs=g_obs, bar_dex=bar_dex, obs_dex=obs_dex)
+        has_unit, g_bar = _has_unit(g_bar, g_obs), _positive("g_bar", g_bar)
         g_obs = _positive("g_obs", g_obs, len(g_bar))
-        bar_dex = as_errors("bar_dex", bar_dex, len(g_bar), allow_zero=True)
-        return cls(g_bar, g_obs, bar_dex * g_bar * _LN10, as_errors("obs_dex", obs_dex, len(g_bar)) * g_obs * _LN10)
+        bar_dex, obs_dex = _dex("bar_dex", bar_dex, len(g_bar), allow_zero=True), _dex("obs_dex", obs_dex, len(g_bar))
+        likelihood = cls(g_bar, g_obs, bar_dex * g_bar * _LN10, obs_dex * g_obs * _LN10)
+        return _in_its_unit(likelihood) if has_unit else likelihood
 
     def _terms(self, f: Function) -> tuple[Array, Array]:
         """Each row's whitened residual, and the log of its normalisation."""
@@ -116,12 +145,13 @@ class Accelerations(Likelihood):
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Accelerations":
         """The paper's mocks: the true points are (g_bar, f(g_bar)), and both are scattered by their errors in dex."""
         bar_noise, obs_noise = 10 ** random.normal(0, [self.bar_dex, self.obs_dex])
-        return self.from_dex(self.g_bar * bar_noise, np.asarray(f(self.g_bar)) * obs_noise, self.bar_dex, self.obs_dex)
+        mock = self.from_dex(self.g_bar * bar_noise, np.asarray(f(self.g_bar)) * obs_noise, self.bar_dex, self.obs_dex)
+        return _in_its_unit(mock) if self.units else mock
 
     def panels(self) -> list[Panel]:
         labels = "g_bar [1e-10 m/s²]", "g_obs [1e-10 m/s²]"
         errors = self.obs_dex * self.g_obs * _LN10
-        return [Panel(self.g_bar, self.g_obs, errors, lambda f, x: f(x), *labels, log_axes="xy")]
+        return [Panel(self.g_bar, self.g_obs, errors, lambda f, x: f(x), *labels, log_axes="xy", x_unit=self.y_unit)]
 
 
 class _BinnedAccelerations(Likelihood):

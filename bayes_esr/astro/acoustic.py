@@ -11,7 +11,8 @@ from jax import Array
 from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
 from bayes_esr.expressions.elementary import log_abs
 from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals
-from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.arrays import check_aligned
+from bayes_esr.likelihoods.covariance import plain_measurements
 
 # Each distance is a product of powers of z, D_M and D_H = c / H.
 _POWERS = {"DM": (0, 1, 0), "DH": (0, 0, 1), "DV": (1 / 3, 2 / 3, 1 / 3)}
@@ -79,10 +80,12 @@ def bao(z: Any, ratios: Any, quantities: Sequence[str], sigma: Any = None, *, co
         quantities: for each row, "DM" (transverse), "DH" (c / H) or "DV" (their volume average).
         sigma, cov: the ratios' error bars, or their whole covariance matrix.
     """
+    check_aligned(z=z, ratios=ratios, quantities=quantities, sigma=sigma, cov=cov)
     z, names = as_redshifts(z), np.array(quantities, str)
     if names.shape != z.shape:
         raise ValueError(f"quantities must name each of the {len(z)} rows, got shape {names.shape}.")
     unknown = sorted(set(names.tolist()) - set(_POWERS))
     if unknown:
         raise ValueError(f"Each quantity must be one of {', '.join(_POWERS)}, got {unknown[0]!r}.")
-    return AcousticScale(z, as_vector("ratios", ratios, len(z)), names, sigma, cov)
+    ratios, sigma, cov = plain_measurements("ratios", ratios, sigma, cov, len(z), None)
+    return AcousticScale(z, ratios, names, sigma, cov)

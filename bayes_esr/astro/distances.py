@@ -15,7 +15,7 @@ from jax import Array, lax
 from numpy.polynomial import legendre
 
 from bayes_esr.likelihoods import Function, Gaussian, Likelihood, Residuals
-from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.arrays import as_floats, as_vector
 
 SPEED_OF_LIGHT = 299_792.458  # km/s
 _MOST_DOUBT = 0.3  # standard deviations of the data by which the integral's estimated error may move the prediction
@@ -91,7 +91,8 @@ class Grid:
 
 def comoving_distance(f: Function, z: Any) -> Array:
     """c times the integral of dz / sqrt(f(1 + z)), in Mpc if f is H^2 in (km/s/Mpc)^2. It has the shape of `z`."""
-    redshifts = as_redshifts(np.ravel(z), allow_zero=True)
+    z = as_floats("z", z)
+    redshifts = as_redshifts(z.ravel(), allow_zero=True)
     grid = Grid(redshifts.max() or 1)
     mean = grid.interpolation(redshifts) @ grid.mean_integrand(f(grid.x))
     return (SPEED_OF_LIGHT * np.log1p(redshifts) * mean).reshape(np.shape(z))
@@ -112,6 +113,7 @@ class Distances(Likelihood):
         check_one_error(sigma, cov)
         super().__init__(1 + z, nuisance)
         self.z, self.table = z, Gaussian(1 + z, y, sigma, cov=cov)
+        self.n_data = len(z)
         self.log_norm = np.array(-np.sum(np.log(2 * np.pi * self.table.sigma**2)) / 2)
         self.grid, self.is_rough, self.rest = Grid(z.max()), False, np.array(0.0)
         self._prepare()
@@ -169,7 +171,7 @@ class Distances(Likelihood):
         return None if self.is_rough else self._with(grid=Grid(self.z.max(), 1, self.rough_nodes, 16), is_rough=True)
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
-        return self._with(table=self.table.simulate(self._at_rows(f, nuisance), random))
+        return self._with(table=self.table.simulate(self._at_rows(f, nuisance), random), sources=frozenset())
 
 
 def check_one_error(sigma: Any, cov: Any) -> None:

@@ -6,16 +6,28 @@ import jax.numpy as jnp
 
 from bayes_esr.astro.distances import as_redshifts, check_one_error
 from bayes_esr.likelihoods import Gaussian, Panel
-from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.arrays import check_aligned
+from bayes_esr.likelihoods.covariance import plain_measurements
+
+_UNIT = "km / (Mpc s)"
 
 
 class HubbleRates(Gaussian):
+    row_arrays = Gaussian.row_arrays
+
     def panels(self) -> list[Panel]:
         return [panel._replace(x_label="1 + z", y_label="H (km/s/Mpc)") for panel in super().panels()]
 
 
 def hubble_rates(z: Any, hubble: Any, sigma: Any = None, *, cov: Any = None) -> Gaussian:
-    """Your own table of H(z) in km/s/Mpc, with error bars or a covariance matrix. f is H^2, and x = 1 + z."""
+    """Your own table of H(z) in km/s/Mpc, with error bars or a covariance matrix. f is H^2, and x = 1 + z.
+
+    Astropy quantities are converted to km/s/Mpc.
+    """
     check_one_error(sigma, cov)
+    check_aligned(z=z, hubble=hubble, sigma=sigma, cov=cov)
     x = 1 + as_redshifts(z, allow_zero=True)
-    return HubbleRates(x, as_vector("hubble", hubble, len(x)), sigma, cov=cov, predict=lambda f: jnp.sqrt(f(x)))
+    hubble, sigma, cov = plain_measurements("hubble", hubble, sigma, cov, len(x), _UNIT)
+    rates = HubbleRates(x, hubble, sigma, cov=cov, predict=lambda f: jnp.sqrt(f(x)))
+    rates.y_unit = _UNIT
+    return rates

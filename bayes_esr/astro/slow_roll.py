@@ -66,14 +66,17 @@ def inflation(
         amplitude, n_s, r: each a (mean, error). The amplitude is (V / epsilon)^(1/4).
         max_field: inflation must end within this distance of x = 0.
     """
+    numbers, pairs = [], []
     for name, value in (("e_folds", e_folds), ("max_field", max_field)):
-        if as_floats(name, value).shape != () or float(value) <= 0:
+        numbers.append(as_floats(name, value))
+        if numbers[-1].shape != () or numbers[-1] <= 0:
             raise ValueError(f"{name} must be a positive number, got {value!r}.")
     for name, pair in (("amplitude", amplitude), ("n_s", n_s), ("r", r)):
-        if as_floats(name, pair).shape != (2,) or float(pair[1]) <= 0:
+        pairs.append(as_floats(name, pair))
+        if pairs[-1].shape != (2,) or pairs[-1][1] <= 0:
             raise ValueError(f"{name} must be (mean, error) with a positive error, got {pair!r}.")
-    means, errors = np.array([amplitude, n_s, r], float).T
-    return SlowRoll(float(e_folds), means, errors, float(max_field))
+    means, errors = np.array(pairs).T
+    return SlowRoll(float(numbers[0]), means, errors, float(numbers[1]))
 
 
 class SlowRoll(Likelihood):

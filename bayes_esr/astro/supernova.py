@@ -10,8 +10,10 @@ from jax import Array
 from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
 from bayes_esr.expressions.elementary import log_abs
 from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals
-from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.arrays import as_vector, check_aligned
+from bayes_esr.likelihoods.covariance import plain_measurements
 from bayes_esr.likelihoods.surrogates import reduce_system
+from bayes_esr.likelihoods.units import given_unit
 
 REFERENCE_H0 = 70.0  # km/s/Mpc; it only sets the zero of a free offset
 _OFFSET_RANGE = 3.0  # magnitudes on either side of the offset that a coasting universe would need
@@ -22,29 +24,47 @@ class Supernovae(Distances):
     """The logarithm of the mean integrand is interpolated, so the moduli are linear in its values at the anchors.
 
     One QR decomposition then leaves a residual for each anchor, however many supernovae there are.
+
+    Args:
+        offset: the name of the nuisance that is added to every modulus, if there is one.
+        hosts: for a calibrator, the modulus of its host, which it is compared with; NaN for any other supernova.
+            Calibrators fix the offset, so f is then H^2 and not only its shape.
     """
 
     rough_nodes = 22
 
     def __init__(
-        self, z: np.ndarray, mu: np.ndarray, sigma: Any, cov: Any, z_helio: np.ndarray, offset: str | None
+        self,
+        z: np.ndarray,
+        mu: np.ndarray,
+        sigma: Any,
+        cov: Any,
+        z_helio: np.ndarray,
+        offset: str | None,
+        hosts: np.ndarray | None = None,
     ) -> None:
         self.offset, self.z_helio = offset, z_helio
-        self.coasting = _modulus((1 + z_helio) * SPEED_OF_LIGHT * np.log1p(z))  # the moduli if H = 1 + z
+        self.in_flow = np.full(len(z), True) if hosts is None else np.isnan(hosts)
+        self.is_shape = offset is not None and bool(self.in_flow.all())
+        coasting = _modulus((1 + z_helio) * SPEED_OF_LIGHT * np.log1p(z))  # the moduli if H = 1 + z
+        self.baseline = coasting if hosts is None else np.where(self.in_flow, coasting, hosts)
         nuisance = {}
         if offset is not None:
-            start = float(np.round(np.median(mu - self.coasting) + _MAGNITUDES * np.log(REFERENCE_H0)))
+            start = float(np.round(np.median(mu - self.baseline + self.in_flow * _MAGNITUDES * np.log(REFERENCE_H0))))
             nuisance[offset] = Nuisance(start - _OFFSET_RANGE, start + _OFFSET_RANGE, start, profiled=True)
         super().__init__(z, mu, sigma, cov, nuisance)
 
     def _prepare(self) -> None:
-        design = self.whitened(self.grid.interpolation(self.z))
-        matrix, self.target, rest = reduce_system(design, self.whitened(self.table.y - self.coasting))
-        self.matrix, self.rest = _MAGNITUDES * matrix, np.array(rest)
-        self.shift = matrix.sum(axis=1)  # of the residuals, for each magnitude of offset
+        design = self.grid.interpolation(self.z) * self.in_flow[:, None]
+        anchors = design.shape[1]
+        if not self.in_flow.all():
+            design = np.column_stack([design, ~self.in_flow])
+        matrix, self.target, rest = reduce_system(self.whitened(design), self.whitened(self.table.y - self.baseline))
+        self.matrix, self.rest = _MAGNITUDES * matrix[:, :anchors], np.array(rest)
+        self.shift = matrix.sum(axis=1)  # of the residuals, for each magnitude of offset: the design's rows sum to 1
 
     def _scaled(self, squares: Array, today: Array) -> Array:
-        return squares if self.offset is None else squares * (REFERENCE_H0**2 / today)
+        return squares * (REFERENCE_H0**2 / today) if self.is_shape else squares
 
     def _whiten(self, f: Function, nuisance: dict[str, Array]) -> tuple[Array, Callable[[Array], Residuals]]:
         def compare(mean: Array) -> Residuals:
@@ -70,15 +90,24 @@ class Supernovae(Distances):
         return _MAGNITUDES * np.log((1 + self.z_helio) / (1 + self.z))
 
     def expected(self, f: Function, **nuisance: Any) -> Array:
-        return self._curve(f, self.z, **nuisance) + self._motion
+        at_hosts = self.baseline + (0 if self.offset is None else nuisance[self.offset])
+        return jnp.where(self.in_flow, self._curve(f, self.z, **nuisance) + self._motion, at_hosts)
 
     def panels(self) -> list[Panel]:
+        """Return the Hubble diagram. It leaves out the calibrators, whose distances do not come from f."""
         label = "distance modulus" if self.offset is None else "magnitude"
-        return [Panel(self.z, self.table.y - self._motion, self.error_bars, self._curve, "z", label, log_axes="x")]
+        z, y, errors = (each[self.in_flow] for each in (self.z, self.table.y - self._motion, self.error_bars))
+        return [Panel(z, y, errors, self._curve, "z", label, log_axes="x")]
 
 
 def _modulus(luminosity_distance: Any) -> Any:
     return _MAGNITUDES * log_abs(luminosity_distance) + 25
+
+
+def _magnitude_unit(mu: Any) -> str:
+    """Return "mag", or the magnitudes' own unit if it has a zero point, as mag(AB) does."""
+    unit = given_unit(mu)
+    return str(unit) if str(getattr(unit, "function_unit", None)) == "mag" else "mag"
 
 
 def supernovae(
@@ -102,8 +131,10 @@ def supernovae(
             calibrated, and f is H^2 in (km/s/Mpc)^2.
         offset_name: that nuisance's name. Joined tables share their zero point if they share its name.
     """
+    check_aligned(z=z, mu=mu, sigma=sigma, cov=cov, z_helio=z_helio)
     z = as_redshifts(z)
-    mu, z_helio = as_vector("mu", mu, len(z)), z if z_helio is None else as_vector("z_helio", z_helio, len(z))
+    z_helio = z if z_helio is None else as_vector("z_helio", z_helio, len(z))
+    mu, sigma, cov = plain_measurements("mu", mu, sigma, cov, len(z), _magnitude_unit(mu))
     if (z_helio <= -1).any():
         raise ValueError(f"z_helio must be above -1, got {z_helio.min():g} in row {z_helio.argmin()}.")
     return Supernovae(z, mu, sigma, cov, z_helio, offset_name if free_offset else None)

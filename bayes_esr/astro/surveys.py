@@ -3,15 +3,18 @@
 import lzma
 from os import PathLike
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 import numpy as np
 
 from bayes_esr.astro.acoustic import AcousticScale, bao
+from bayes_esr.astro.distances import as_redshifts
 from bayes_esr.astro.hubble import hubble_rates
 from bayes_esr.astro.supernova import Supernovae, supernovae
 from bayes_esr.cache import cache_folder
-from bayes_esr.likelihoods import Gaussian
+from bayes_esr.likelihoods import Gaussian, Likelihood
+from bayes_esr.likelihoods.arrays import as_vector
 
 _DATA = Path(__file__).parent / "data"
 PANTHEON_URL = (
@@ -22,7 +25,17 @@ PANTHEON_FILES = {  # the table, then its covariance, each with its SHA-256
     "Pantheon+SH0ES_STAT+SYS.cov": "abf806d966485e64afdb359c87bffc0ecc00d05eff0a31ced66f247385df0fdc",
 }
 _PANTHEON_COLUMNS = ("zHD", "zHEL", "m_b_corr", "MU_SH0ES")
+_CALIBRATOR_COLUMNS = ("IS_CALIBRATOR", "CEPH_DIST")
 _LEAST_REDSHIFT = 0.01  # below it, peculiar velocities rival the expansion
+_CHRONOMETERS = "the 32 cosmic chronometers"
+_SHARED_SUPERNOVAE = "the supernovae that Pantheon+ and Union3 share"
+
+_Survey = TypeVar("_Survey", bound=Likelihood)
+
+
+def _holding(likelihood: _Survey, *sources: str) -> _Survey:
+    likelihood.sources = frozenset(sources)
+    return likelihood
 
 
 def chronometers(systematics: bool = False) -> Gaussian:
@@ -35,11 +48,11 @@ def chronometers(systematics: bool = False) -> Gaussian:
     table = np.genfromtxt(_DATA / "moresco2022_table1.csv", delimiter=",", names=True, dtype=None)
     z, hubble, errors = table["z"], table["H"], table["H_err"]
     if not systematics:
-        return hubble_rates(z, hubble, errors)
+        return _holding(hubble_rates(z, hubble, errors), _CHRONOMETERS)
     budget = np.genfromtxt(_DATA / "moresco2020_systematics.dat", names=True)
     percentages = np.array([np.interp(z, budget["z"], budget[source]) for source in ("IMF", "mod_ooo")])
     shifts = percentages / 100 * hubble * (table["method"] == "D")
-    return hubble_rates(z, hubble, cov=np.diag(errors**2) + shifts.T @ shifts)
+    return _holding(hubble_rates(z, hubble, cov=np.diag(errors**2) + shifts.T @ shifts), _CHRONOMETERS)
 
 
 def desi_bao() -> AcousticScale:
@@ -47,38 +60,60 @@ def desi_bao() -> AcousticScale:
     path = _DATA / "desi_dr2_gaussian_bao_ALL_GCcomb_mean.txt"
     z, ratios = np.loadtxt(path, usecols=(0, 1), unpack=True)
     quantities = [name.removesuffix("_over_rs") for name in np.loadtxt(path, "U16", usecols=2)]
-    return bao(z, ratios, quantities, cov=np.loadtxt(_DATA / "desi_dr2_gaussian_bao_ALL_GCcomb_cov.txt"))
+    cov = np.loadtxt(_DATA / "desi_dr2_gaussian_bao_ALL_GCcomb_cov.txt")
+    return _holding(bao(z, ratios, quantities, cov=cov), "the DESI DR2 distances")
 
 
 def union3() -> Supernovae:
     """22 binned moduli (Rubin et al. 2023), with the nuisance "union3_offset". Only f / f(1) matters; x = 1 + z."""
     z, mu = np.loadtxt(_DATA / "union3_lcparam_full.txt", usecols=(1, 4), unpack=True)
-    return supernovae(z, mu, cov=_read_matrix(_DATA / "union3_mag_covmat.txt", len(z)), offset_name="union3_offset")
+    cov = _read_matrix(_DATA / "union3_mag_covmat.txt", len(z))
+    return _holding(supernovae(z, mu, cov=cov, offset_name="union3_offset"), "the Union3 moduli", _SHARED_SUPERNOVAE)
 
 
-def pantheon_plus(folder: str | PathLike[str] | None = None, *, free_offset: bool = False) -> Supernovae:
-    """The 1590 Pantheon+ light curves above z = 0.01, with their full covariance (Brout et al. 2022). x = 1 + z.
+def pantheon_plus(
+    folder: str | PathLike[str] | None = None, *, convention: str = "collaboration", free_offset: bool = False
+) -> Supernovae:
+    """The Pantheon+ light curves, with their full covariance (Brout et al. 2022). f is H^2 in (km/s/Mpc)^2, x = 1 + z.
 
     Args:
         folder: holds the release's Pantheon+SH0ES.dat and Pantheon+SH0ES_STAT+SYS.cov, each plain or with .xz
             added. By default they are downloaded once into the cache, and checked by hash.
-        free_offset: fit the uncalibrated magnitudes, with the nuisance "pantheon_offset", so that only f / f(1)
-            matters. By default f is H^2 in (km/s/Mpc)^2: as in arXiv:2211.11461, the SH0ES calibration is taken
-            as exact, and heliocentric redshifts are not used.
+        convention: "collaboration" is the likelihood of Brout et al., with the absolute magnitude as the nuisance
+            "M". The 77 light curves in Cepheid hosts are compared with those hosts' distances, and the 1580 others
+            above z = 0.01 with f. "paper" is that of arXiv:2211.11461, on the 1590 above z = 0.01: the SH0ES
+            calibration is taken as exact, and heliocentric redshifts are not used.
+        free_offset: in either convention, leave out the calibration and fit the 1590 with the nuisance
+            "pantheon_offset", so that only f / f(1) matters.
     """
+    if convention not in ("collaboration", "paper"):
+        raise ValueError(f'convention must be "collaboration" or "paper", got {convention!r}.')
+    has_hosts = convention == "collaboration" and not free_offset
     table_path, cov_path = (_download(name) if folder is None else _find(folder, name) for name in PANTHEON_FILES)
-    try:
-        header = np.loadtxt(table_path, str, max_rows=1).tolist()
-        columns = [header.index(name) for name in _PANTHEON_COLUMNS]
-        table = np.loadtxt(table_path, skiprows=1, usecols=columns, ndmin=2)
-    except (ValueError, EOFError, lzma.LZMAError) as error:
-        raise ValueError(f"{table_path} must be a table with the columns {_PANTHEON_COLUMNS}: {error}.") from error
-    kept = ~(table[:, 0] <= _LEAST_REDSHIFT)  # a NaN stays, to be reported
-    z, z_helio, magnitudes, mu = table[kept].T
+    table = _read_columns(table_path, _PANTHEON_COLUMNS + _CALIBRATOR_COLUMNS * has_hosts)
+    is_calibrator = table[:, 4] == 1 if has_hosts else np.full(len(table), False)
+    kept = ~(table[:, 0] <= _LEAST_REDSHIFT) | is_calibrator  # a NaN stays, to be reported
+    z, z_helio, magnitudes, mu = table[kept, :4].T
     cov = _read_matrix(cov_path, len(table))[np.ix_(kept, kept)]
     if free_offset:
-        return supernovae(z, magnitudes, cov=cov, z_helio=z_helio, offset_name="pantheon_offset")
-    return supernovae(z, mu, cov=cov, free_offset=False)
+        survey = supernovae(z, magnitudes, cov=cov, z_helio=z_helio, offset_name="pantheon_offset")
+    elif not has_hosts:
+        survey = supernovae(z, mu, cov=cov, free_offset=False)
+    elif is_calibrator.any():
+        hosts = np.where(is_calibrator, as_vector("CEPH_DIST", np.where(is_calibrator, table[:, 5], 0)), np.nan)[kept]
+        magnitudes, z_helio = as_vector("m_b_corr", magnitudes), as_vector("zHEL", z_helio)
+        survey = Supernovae(as_redshifts(z), magnitudes, None, cov, z_helio, "M", hosts)
+    else:
+        raise ValueError(f"{table_path} has no row with IS_CALIBRATOR = 1, so nothing fixes H0. Use free_offset=True.")
+    return _holding(survey, "the Pantheon+ light curves", _SHARED_SUPERNOVAE)
+
+
+def _read_columns(path: Path, names: tuple[str, ...]) -> np.ndarray:
+    try:
+        header = np.loadtxt(path, str, max_rows=1).tolist()
+        return np.loadtxt(path, skiprows=1, usecols=[header.index(name) for name in names], ndmin=2)
+    except (ValueError, EOFError, lzma.LZMAError) as error:
+        raise ValueError(f"{path} must be a table with the columns {names}: {error}.") from error
 
 
 def _read_matrix(path: Path, rows: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayes_esr.likelihoods import Function, Panel
 from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.units import label as with_unit
 from bayes_esr.results.function import FittedFunction
 
 _GRID = 256  # points on a smooth curve
@@ -47,7 +48,7 @@ def expected(panel: Panel, model: FittedFunction) -> np.ndarray:
 
 def _evaluate(curve: Callable[..., Any], model: FittedFunction) -> np.ndarray:
     exact = model.scorer.exact(model.candidate)  # a screened row has no nuisances
-    f = Function.of(exact.tree, model.domain.names, dict(zip(model.parameters, exact.theta)))
+    f = Function.of(exact.tree, model.domain.names, dict(zip(model.parameters, exact.theta)), model.domain.units)
     with jax.enable_x64(True):
         return np.array(curve(f, **exact.nuisance))
 
@@ -61,7 +62,7 @@ def data_views(panels: Sequence[Panel], reference: FittedFunction, x: Any) -> li
         log_axes = panel.log_axes or "x" * _is_wide(across) + "y" * _is_wide(panel.y)
         if panel.smooth:
             rows: Any = slice(None)
-            at = grid = _grid(across.min(), across.max(), "x" in log_axes) if x is None else _given(x)
+            at = grid = _grid(across.min(), across.max(), "x" in log_axes) if x is None else _given(x, panel.x_unit)
         elif x is None:
             rows = np.argsort(across)[
                 np.linspace(0, len(across) - 1, min(len(across), _MOST_TRACED)).round().astype(int)
@@ -81,10 +82,11 @@ def data_views(panels: Sequence[Panel], reference: FittedFunction, x: Any) -> li
 def function_views(reference: FittedFunction, ranges: Sequence[Sequence[float]] | None, x: Any) -> list[View]:
     """f along each variable, with the others in the middle of their ranges."""
     names = reference.domain.names
+    units = reference.domain.units or (None,) * len(names)
     if x is not None and len(names) > 1:
         raise ValueError(f"x= is for functions of one variable, and this has {len(names)}.")
     if x is not None:
-        grids = [_given(x)]
+        grids = [_given(x, units[0])]
     elif ranges is not None:
         grids = [_grid(low, high, _is_wide(np.array([low, high]))) for low, high in ranges]
     else:
@@ -96,12 +98,13 @@ def function_views(reference: FittedFunction, ranges: Sequence[Sequence[float]] 
         log_axes = "x" * _is_wide(grid)
         log_axes += "y" * (bool(log_axes) and _is_wide(reference.predict(points)))
         label = "f" if len(names) == 1 else "f, others at mid-range"
-        views.append(View(grid, lambda f, _points=points, **_: f(_points), name, label, log_axes, points=points))
+        across = with_unit(name, units[index])
+        views.append(View(grid, lambda f, _points=points, **_: f(_points), across, label, log_axes, points=points))
     return views
 
 
-def _given(x: Any) -> np.ndarray:
-    grid = np.sort(as_vector("x", x))
+def _given(x: Any, unit: str | None) -> np.ndarray:
+    grid = np.sort(as_vector("x", x, unit=unit))
     if len(grid) < 2:
         raise ValueError(f"x must hold at least two points to draw through, got {len(grid)}.")
     return grid

@@ -88,7 +88,8 @@ def asymptotes(
     seed: int = 0,
 ) -> Asymptotes:
     """Find the four ends of a fitted function. `FittedFunction.asymptotes` describes the options."""
-    held = {name: float(as_floats(f"at[{name!r}]", value)) for name, value in (at or {}).items()}
+    units = dict(zip(domain.names, domain.units))
+    held = {name: float(as_floats(f"at[{name!r}]", value, units.get(name))) for name, value in (at or {}).items()}
     free = [name for name in domain.names if name not in held]
     if len(free) != 1 or not set(held) <= set(domain.names):
         raise ValueError(f"at must give a value for all but one of the variables {domain.names}, got {list(held)}.")
@@ -99,7 +100,8 @@ def asymptotes(
     if edges is None and scorer is not None:
         column = scorer.likelihood.x[:, domain.names.index(free[0])]
         edges = column.min(), column.max()
-    if edges is not None and (as_floats("edges", edges).shape != (2,) or edges[0] > edges[1]):
+    ends = None if edges is None else as_floats("edges", edges, units.get(free[0]))
+    if ends is not None and (ends.shape != (2,) or ends[0] > ends[1]):
         raise ValueError(f"edges must be the lowest and the highest x, got {edges!r}.")
     fit = candidate if scorer is None else scorer.exact(candidate)
     names = parameter_names(fit.tree)
@@ -118,7 +120,7 @@ def asymptotes(
             return np.stack([value, (above - below) / (2 * _STEP * value)], axis=1)
 
     end = partial(End, theta=fit.theta, draws=cache(partial(_draw, fit, draws, seed)), level=level)
-    lowest, highest = (None, None) if edges is None else (end(float(x), partial(near, x)) for x in edges)
+    lowest, highest = (None, None) if ends is None else (end(float(x), partial(near, x)) for x in ends)
     return Asymptotes(end(0.0, partial(far, False)), lowest, highest, end(math.inf, partial(far, True)))
 
 

@@ -24,7 +24,7 @@ from bayes_esr.expressions import Alphabet, Call, Domain, nodes, resolve_operato
 from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.operators import INTEGER_POWER, NEGATE
 from bayes_esr.likelihoods import Function
-from bayes_esr.likelihoods.function import split_columns
+from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.scoring import Candidate, Scorer
 
@@ -60,7 +60,7 @@ def predict(
     """
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% band, got {level!r}.")
-    columns = np.broadcast_arrays(*(np.asarray(column, float) for column in split_columns(domain.names, (x,))))
+    columns = columns_in(domain, x)
     points = np.stack([column.ravel() for column in columns])
     # Each function of the long tail would cost as much as a leader, so evenly spaced ones stand for it.
     tail = np.where(weights < _FINEST, weights, 0)
@@ -125,7 +125,13 @@ def derived(
         steps = np.concatenate([batch.padded(each) for each in moves])
     order = random.permutation(draws)
     with jax.enable_x64(True):
-        return _apply(fn, batch.interpreter, batch.program(owner[order]), theta[order], steps[order])
+        return _apply(
+            lambda f: fn(f.with_units(domain.units)),
+            batch.interpreter,
+            batch.program(owner[order]),
+            theta[order],
+            steps[order],
+        )
 
 
 def _systematic(weights: np.ndarray, count: int, offset: float) -> np.ndarray:

@@ -10,13 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods.arrays import as_covariance, as_errors, as_floats, as_vector, column_names
+from bayes_esr.likelihoods.arrays import as_errors, as_floats, as_vector, check_aligned, column_names, named_values
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows, misfit
+from bayes_esr.likelihoods.covariance import as_covariance, decorrelate, precision_of
 from bayes_esr.likelihoods.function import Function
 from bayes_esr.likelihoods.nuisance import Nuisance
 from bayes_esr.likelihoods.prediction import Tabular
 from bayes_esr.likelihoods.protocol import Likelihood, Panel, Residuals
 from bayes_esr.likelihoods.surrogates import Binned
+from bayes_esr.likelihoods.units import given_unit, standard_unit
 
 NOISE_FLOOR = 1e-10  # of rms(y). Below it, rounding error would choose among exact formulas.
 _SCATTER_ITERATIONS = 8
@@ -25,8 +27,10 @@ _SCATTER_ITERATIONS = 8
 class Gaussian(Tabular):
     """Measurements `y` with Gaussian errors about f(x), or about ``predict(f)``.
 
+    Astropy units are converted: errors to the unit of their values, and angles to radians.
+
     Args:
-        x: a vector, an (N, d) array, a dict of named columns or a DataFrame.
+        x: a vector, an (N, d) array, a dict of named columns, a DataFrame or an astropy table.
         sigma: error bars, or one for all rows. With neither this nor `cov`, the nuisance "noise" is fitted.
         cov: the covariance matrix of y.
         x_sigma: error bars on x, shaped like it. The true x is marginalised under a fitted Gaussian, with
@@ -52,20 +56,22 @@ class Gaussian(Tabular):
     ) -> None:
         super().__init__(x, predict, nuisance)
         rows = len(self.x)
-        self.y = as_vector("y", y, rows)
+        check_aligned(x=x, y=y, sigma=sigma, cov=cov, x_sigma=x_sigma)
+        given, self.y_unit = given_unit(y), standard_unit(y)
+        self.y = as_vector("y", y, rows, self.y_unit)
         if cov is not None and (sigma is not None or x_sigma is not None):
             raise ValueError("cov cannot be combined with sigma or x_sigma. Add sigma**2 to its diagonal.")
-        if sigma is not None and np.shape(sigma) == (rows, rows) and rows > 1:
+        if sigma is not None and getattr(sigma, "shape", None) == (rows, rows) and rows > 1:
             raise ValueError("sigma is a square matrix. Pass a covariance matrix as cov=.")
         # The errors of rotation @ y are independent, with sizes sigma.
         self.rotation: np.ndarray | None = None
-        self.sigma = np.zeros(rows) if sigma is None else as_errors("sigma", sigma, rows)
-        self.cov = None if cov is None else as_covariance(cov, rows)
+        self.sigma = np.zeros(rows) if sigma is None else as_errors("sigma", sigma, rows, of=given, unit=self.y_unit)
+        self.cov = None if cov is None else as_covariance(cov, rows, given, self.y_unit)
         if self.cov is not None:
-            self.rotation, self.sigma = _decorrelate(self.cov, orthogonal=scatter)
+            self.rotation, self.sigma = decorrelate(self.cov, scatter, precision_of(cov))
             if not (self.cov - np.diag(np.diag(self.cov))).any():
                 self.rotation, self.sigma = None, np.sqrt(np.diag(self.cov))
-        self.x_sigma = None if x_sigma is None else self._x_errors(x_sigma)
+        self.x_sigma = None if x_sigma is None else self._x_errors(x_sigma, x)
 
         rms = float(np.sqrt(np.mean(self.y**2))) or 1.0
         self.extra: str | None = None  # the nuisance that is added to sigma in quadrature
@@ -84,21 +90,32 @@ class Gaussian(Tabular):
         if self.nuisance.setdefault(name, spec) is not spec:
             raise ValueError(f"This likelihood fits its own {name!r}. Give your nuisance another name.")
 
-    def _x_errors(self, x_sigma: Any) -> np.ndarray:
-        if self.points is None or not np.array_equal(self.points, self.x):
-            raise ValueError("With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x)).")
-        keys = column_names(x_sigma)
-        if keys is not None:
+    def _x_errors(self, x_sigma: Any, x: Any) -> np.ndarray:
+        """Return the errors with the shape of `self.x`, and in its units. `x` is as the user gave it."""
+        self._check_smooth()
+        count, keys = len(self.variables), named_values(x_sigma, self.variables)
+        if keys is not None and keys != list(range(count)):
             if not set(keys) <= set(self.variables):
                 raise ValueError(f"x_sigma names {keys}, but the variables are {list(self.variables)}.")
             columns = [x_sigma[name] if name in keys else 0 for name in self.variables]
-        elif len(self.variables) == 1 or np.ndim(x_sigma) == 0:
-            columns = [x_sigma] * len(self.variables)
-        elif np.shape(x_sigma) in (self.x.shape, self.x.shape[1:]):
-            columns = list(as_floats("x_sigma", x_sigma).T)
+        elif count == 1:
+            columns = [x_sigma]
+        elif isinstance(x_sigma, list | tuple) and len(x_sigma) == count and not any(map(np.ndim, x_sigma)):
+            columns = list(x_sigma)  # each of which may have its own unit
         else:
-            raise ValueError(f"x_sigma must have the shape of x, {self.x.shape}, got {np.shape(x_sigma)}.")
-        return np.stack([as_errors("x_sigma", column, len(self.x), allow_zero=True) for column in columns], axis=1)
+            unit = given_unit(x_sigma)
+            array = as_floats("x_sigma", x_sigma, unit)
+            if array.shape not in ((), self.x.shape, (count,)):
+                raise ValueError(f"x_sigma must have the shape of x, {self.x.shape}, got {array.shape}.")
+            columns = [each if unit is None else each * unit for each in np.broadcast_to(array, self.x.shape).T]
+        names = column_names(x)
+        given = [given_unit(x)] * count if names is None else [given_unit(x[name]) for name in names]
+        each = zip(columns, given, self.units or [None] * count)
+        return np.stack([as_errors("x_sigma", c, len(self.x), True, of, unit) for c, of, unit in each], axis=1)
+
+    def _check_smooth(self) -> None:
+        if not self._is_smooth():
+            raise ValueError("With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x)).")
 
     def _uncertain_variables(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
         if self.x_sigma is None:
@@ -176,9 +193,9 @@ class Gaussian(Tabular):
         return [self._panel(self.y, errors if errors.any() else None)]
 
     def stand_in(self) -> Likelihood | None:
-        if self.points is None or len(self.x) <= MOST_UNBINNED:
+        if len(self.x) <= MOST_UNBINNED or (points := self.points) is None:
             return None
-        points = np.array(self.points)
+        points = np.array(points)
         for name, column, errors in self._uncertain_variables():
             # Each x moves to the expected true x, which undoes the flattening that errors in x cause.
             shrinkage = errors**2 / (max(column.var() - np.mean(errors**2), 0.01 * column.var()) + errors**2)
@@ -202,6 +219,7 @@ class Gaussian(Tabular):
         extra = nuisance[self.extra] if self.extra else 0
         errors = np.hypot(self.sigma, extra) * random.standard_normal(len(self.y))
         twin = copy(self)
+        twin.sources = frozenset()
         twin.y = as_vector("The model's prediction", self.expected(f, nuisance))
         twin.y += errors if self.rotation is None else np.linalg.solve(self.rotation, errors)
         if self.x_sigma is not None:
@@ -211,24 +229,3 @@ class Gaussian(Tabular):
 
 def _log_norm(sigma: Array) -> Array:
     return -log_abs(sigma) - np.log(2 * np.pi) / 2
-
-
-def _decorrelate(cov: np.ndarray, orthogonal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A matrix of unit determinant that makes the errors independent, and their sizes afterwards.
-
-    Only an orthogonal one leaves an added scatter the same in every row; a triangular one is quicker to find.
-    """
-    from scipy.linalg import solve_triangular
-
-    try:
-        factor = np.linalg.cholesky(cov)
-    except np.linalg.LinAlgError as error:
-        least = np.linalg.eigvalsh(cov)[0]
-        raise ValueError(f"cov is not positive definite: its least eigenvalue is {least:.3g}.") from error
-    sigma = np.array(np.diag(factor))
-    if (sigma < 1e-7 * np.sqrt(np.diag(cov))).any():
-        raise ValueError("cov is not positive definite: it is singular to rounding error. Is a row repeated?")
-    if orthogonal:
-        vectors, sigma, _ = np.linalg.svd(factor)
-        return vectors.T, sigma
-    return solve_triangular(factor, np.eye(len(cov)), lower=True) * sigma[:, None], sigma

@@ -1,11 +1,14 @@
 """Parameters that belong to the likelihood rather than to the function."""
 
+import inspect
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
+
+from bayes_esr.likelihoods.units import given_unit
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,15 @@ class Nuisance:
             raise ValueError(f"A nuisance is passed as a keyword, so {name!r} cannot be its name.")
         if isinstance(prior, Nuisance):
             return prior
-        low, high = prior_range(f"nuisance[{name!r}]", prior)
+        prior = checked_prior(f"nuisance[{name!r}]", prior)
+        low, high = prior_range(name, prior)
         import numpyro.distributions as dist
 
         if isinstance(prior, dist.Uniform):
             return cls(low, high, (low + high) / 2)
         if isinstance(prior, dist.LogUniform):
-            return cls(low, high, math.sqrt(low * high), logarithmic=True)
-        with jax.enable_x64(True):
-            median = float(np.median(prior.sample(jax.random.key(0), (101,))))
+            return cls(low, high, math.sqrt(low) * math.sqrt(high), logarithmic=True)
+        median = float(np.median(_draws(prior)))
         return cls(low, high, median, logarithmic=low >= 0 and high == math.inf, measurement=prior)
 
     @property
@@ -50,7 +53,8 @@ class Nuisance:
 
         if self.measurement is not None:
             return self.measurement
-        return (dist.LogUniform if self.logarithmic else dist.Uniform)(self.low, self.high)
+        with jax.enable_x64(True):
+            return (dist.LogUniform if self.logarithmic else dist.Uniform)(self.low, self.high)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -70,6 +74,77 @@ class Nuisance:
 
     def coordinate(self, value: Any) -> Any:
         return np.log(value) if self.logarithmic else value
+
+
+def checked_prior(name: str, prior: Any) -> Any:
+    """Return the prior, built again in 64 bits, or raise ValueError if it is not a proper density of one number.
+
+    NumPyro works out some of a distribution's numbers when it is built. In JAX's default 32-bit mode those of
+    LogUniform(1e-50, 1e50) are infinite, although it still holds the arguments that it was given.
+    """
+    import numpyro.distributions as dist
+
+    prior_range(name, prior)
+    if isinstance(prior, dist.Delta | dist.MaskedDistribution):
+        raise ValueError(f"{name} is a {type(prior).__name__}, which has no density. Give one such as Normal(0, 1).")
+    with jax.enable_x64(True):
+        prior = _rebuilt(name, prior)
+    kind, (low, high) = type(prior).__name__, prior_range(name, prior)
+    if isinstance(prior, dist.Uniform | dist.LogUniform):
+        is_sound = (0 if isinstance(prior, dist.LogUniform) else -math.inf) < low < high and high - low < math.inf
+    else:
+        try:
+            draws = _draws(prior)
+            finite = draws[np.isfinite(draws)]
+            with jax.enable_x64(True):
+                is_sound = len(set(finite)) > 1 and np.isfinite(prior.log_prob(finite)).sum() > len(draws) / 2
+        except NotImplementedError as error:
+            raise ValueError(
+                f"{name} is {kind}, which is improper or cannot be sampled. An evidence needs a normalised prior "
+                "with sample and log_prob, such as a wide Uniform, LogUniform or Normal."
+            ) from error
+    if not is_sound:
+        raise ValueError(
+            f"{name} is a {kind} from {low:g} to {high:g} with no finite density. Check its arguments. If they are "
+            "beyond 1e-38 to 1e38, give them as Python numbers or build it under jax.enable_x64(True): in JAX's "
+            "32-bit mode they overflow."
+        )
+    return prior
+
+
+def _rebuilt(name: str, prior: Any) -> Any:
+    """Return one of NumPyro's own distributions made anew from its arguments, and any other as it is."""
+    import numpyro.distributions as dist
+
+    family, arguments = type(prior), {}
+    keys = inspect.signature(family.__init__).parameters.keys()
+    if not family.__module__.startswith("numpyro.") or "validate_args" not in keys:
+        return prior
+    for key in keys - {"self", "validate_args"}:
+        value = getattr(prior, key, None)
+        if given_unit(value) is not None:
+            raise ValueError(f"{name} has its {key} in {given_unit(value)}. Give plain numbers, in the fit's units.")
+        if isinstance(value, dist.Distribution):
+            arguments[key] = _rebuilt(name, value)
+        elif isinstance(value, int) and abs(value) < 2**31:
+            arguments[key] = value
+        elif isinstance(value, int | float | np.number | np.ndarray | jax.Array):
+            arguments[key] = float(value) if np.ndim(value) == 0 else np.array(value, float)
+        elif key == "transforms":
+            arguments[key] = value
+        elif key == "base_distribution":
+            arguments[key] = _rebuilt(name, prior.base_dist)
+        else:
+            return prior
+    try:
+        return family(**arguments, validate_args=vars(prior).get("_validate_args"))
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid {family.__name__}: {error}") from error
+
+
+def _draws(prior: Any) -> np.ndarray:
+    with jax.enable_x64(True):
+        return np.asarray(prior.sample(jax.random.key(0), (101,)))
 
 
 def prior_range(name: str, prior: Any) -> tuple[float, float]:

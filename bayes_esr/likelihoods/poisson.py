@@ -9,11 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods.arrays import as_vector, check_aligned
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows
 from bayes_esr.likelihoods.function import Function
 from bayes_esr.likelihoods.prediction import Tabular
 from bayes_esr.likelihoods.protocol import Likelihood, Panel, Residuals
+from bayes_esr.likelihoods.units import standard_unit
+
+_COUNTED = ("ct", "count", "counts", "ph", "photon", "photons", "electron", "electrons")
 
 
 class Poisson(Tabular):
@@ -33,7 +36,14 @@ class Poisson(Tabular):
         nuisance: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(x, predict, nuisance)
-        values = as_vector("counts", counts, len(self.x))
+        check_aligned(x=x, counts=counts)
+        unit = standard_unit(counts)
+        if unit is not None and unit not in _COUNTED:
+            raise ValueError(
+                f"counts must be numbers of events, but they are in {unit}. Give the raw counts, and put any "
+                "exposure or gain in predict."
+            )
+        values = as_vector("counts", counts, len(self.x), unit)
         bad = np.flatnonzero((values < 0) | (values != np.rint(values)))
         if len(bad):
             raise ValueError(f"counts must be whole and not negative, got {values[bad[0]]:g} in row {bad[0]}.")
@@ -71,9 +81,9 @@ class Poisson(Tabular):
 
     def stand_in(self) -> Likelihood | None:
         """The binning's nodes, each with its smoothed count and standing for many rows."""
-        if self.points is None or len(self.x) <= MOST_UNBINNED:
+        if len(self.x) <= MOST_UNBINNED or (points := self.points) is None:
             return None
-        bins = bin_rows(self.points, self.counts, self.real)
+        bins = bin_rows(points, self.counts, self.real)
         twin = copy(self)
         twin.x = twin.points = np.concatenate([each.nodes for each in bins])
         twin.real = np.concatenate([each.weights for each in bins])
@@ -82,5 +92,6 @@ class Poisson(Tabular):
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
         twin = copy(self)
+        twin.sources = frozenset()
         twin._set_counts(random.poisson(np.asarray(self.expected(f, nuisance))).astype(float))
         return twin

@@ -1,9 +1,12 @@
 """What the search needs from a likelihood, and the sum of two."""
 
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from functools import cached_property, wraps
+from itertools import combinations
+from types import FunctionType, MappingProxyType
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +14,8 @@ from jax import Array
 from bayes_esr.likelihoods.arrays import as_variables
 from bayes_esr.likelihoods.function import Function
 from bayes_esr.likelihoods.nuisance import Nuisance
+from bayes_esr.likelihoods.units import are_convertible, are_equal
+from bayes_esr.limits import check_whole_numbers
 
 
 class Residuals(NamedTuple):
@@ -43,6 +48,19 @@ class Panel(NamedTuple):
     y_label: str = "y"
     smooth: bool = True
     log_axes: str = ""  # holds "x", "y", both or neither
+    x_unit: str | None = None  # to which a figure converts the positions that it is given
+
+
+def knowing_units(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a likelihood's method so that its f converts any astropy quantity to the units of the likelihood's x."""
+
+    @wraps(method)
+    def wrapped(self: "Likelihood", f: Function, /, *args: Any, **keywords: Any) -> Any:
+        return method(
+            self, f.with_units(self.units) if self.units and isinstance(f, Function) else f, *args, **keywords
+        )
+
+    return wrapped
 
 
 class Likelihood:
@@ -55,23 +73,59 @@ class Likelihood:
     Attributes:
         variables: their names.
         x: shape (rows, variables); the points at which the function is evaluated, or a sample of them.
-        n_data: the number of measurements.
-        counts_its_data: false if `n_data` is only the length of a sample of points, so that nothing may rest on it.
         units: of the variables, as in `Domain`.
+        y_unit: of the measurements, if they have one.
+        measures_f: whether the measurements are of f itself, which then has their unit.
+        sources: words for the measurements that it holds, such as "the Union3 supernovae". Two likelihoods that
+            have any in common cannot be added.
         work: the cost of one evaluation, in values of f. Set it only if f is called inside a JAX loop,
             where the calls cannot be counted.
     """
 
     work: float | None = None
-    counts_its_data = True
     units: tuple[str | None, ...] = ()
+    y_unit: str | None = None
+    measures_f = False
+    sources: frozenset[str] = frozenset()
+    _n_data: int | None = None
+
+    def __init_subclass__(cls) -> None:
+        for name in ("residuals", "log_prob", "pointwise_log_prob", "chi_squared", "simulate"):
+            if isinstance(vars(cls).get(name), FunctionType):
+                setattr(cls, name, knowing_units(vars(cls)[name]))
 
     def __init__(self, x: Any, nuisance: Mapping[str, Any] | None = None) -> None:
-        self.variables, self.x = as_variables(x)
-        self.n_data = len(self.x)
+        self.variables, self.x, self.units = as_variables(x)
         if nuisance is not None and not isinstance(nuisance, Mapping):
             raise ValueError(f"nuisance must map names to NumPyro priors, got {type(nuisance).__name__}.")
         self.nuisance = {name: Nuisance.of(name, prior) for name, prior in (nuisance or {}).items()}
+
+    @property
+    def n_data(self) -> int:
+        """The number of measurements. Unless it is set, it is the length of `x`."""
+        return len(self.x) if self._n_data is None else self._n_data
+
+    @n_data.setter
+    def n_data(self, count: int) -> None:
+        check_whole_numbers(n_data=(count, 1))
+        self._n_data = int(count)
+
+    @cached_property
+    def counts_its_data(self) -> bool:
+        """Whether `n_data` was set, or there is a residual for each row of `x`.
+
+        Otherwise `x` may be a mere sample of points, and no score may rest on its length.
+        """
+        if self._n_data is not None or type(self).n_data is not Likelihood.n_data:
+            return True
+
+        def whitened(scale: Array, nuisance: dict[str, Any]) -> Array:
+            f = Function(lambda *columns: scale * sum(columns), self.variables)
+            return evaluate_likelihood(self, f, nuisance).whitened
+
+        starts = {name: np.float64(spec.start) for name, spec in self.nuisance.items()}
+        with jax.enable_x64(True):
+            return self.is_least_squares and jax.eval_shape(whitened, np.float64(1), starts).size == len(self.x)
 
     @property
     def is_least_squares(self) -> bool:
@@ -137,6 +191,25 @@ def _own(part: Likelihood, nuisance: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in nuisance.items() if name in part.nuisance}
 
 
+def _check_summable(one: Likelihood, other: Likelihood) -> None:
+    """Raise ValueError unless the two are independent, and mean the same by x and by f."""
+    if shared := sorted(one.sources & other.sources):
+        raise ValueError(
+            f"Both likelihoods hold {' and '.join(shared)}, so their sum would count those twice. Use only one."
+        )
+    pairs = list(zip(one.variables, one.units, other.units))
+    ours, theirs = one.y_unit, other.y_unit
+    # Through their predict functions, two data sets may well measure things of different kinds.
+    if ours and theirs and ours != theirs and (one.measures_f and other.measures_f or are_convertible(ours, theirs)):
+        pairs.append(("y", ours, theirs))
+    for name, ours, theirs in pairs:
+        if ours and theirs and ours != theirs and not are_equal(ours, theirs):
+            raise ValueError(
+                f"One likelihood has {name} in {ours} and another in {theirs}, but one function must explain both. "
+                f'Give both the same unit, as with .to("{ours}").'
+            )
+
+
 class Joint(Likelihood):
     """Independent data sets that one function must explain. Nuisances of the same name are shared."""
 
@@ -146,12 +219,23 @@ class Joint(Likelihood):
         for part in self.parts:
             if part.variables != names:
                 raise ValueError(f"Joint likelihoods need the same variables, got {names} and {part.variables}.")
+        for one, other in combinations(self.parts, 2):
+            _check_summable(one, other)
         shared: dict[str, Nuisance] = {}
         for part in self.parts:
             for name, spec in part.nuisance.items():
                 shared[name] = shared[name].shared_with(name, spec) if name in shared else spec
         super().__init__(dict(zip(names, np.concatenate([part.x for part in self.parts]).T)), shared)
         self.n_data = sum(part.n_data for part in self.parts)
+        stated = [part.units for part in self.parts if part.units]
+        self.units = tuple(next(filter(None, units), None) for units in zip(*stated))
+        self.y_unit = next((part.y_unit for part in self.parts if part.measures_f and part.y_unit), None)
+        self.measures_f = self.y_unit is not None
+        self.sources = frozenset().union(*(part.sources for part in self.parts))
+
+    @cached_property
+    def counts_its_data(self) -> bool:
+        return all(part.counts_its_data for part in self.parts)
 
     @property
     def is_least_squares(self) -> bool:

@@ -10,7 +10,7 @@ from bayes_esr import inference
 from bayes_esr.expressions import Domain, Tree, complexity, evaluate, parameter_names, to_text
 from bayes_esr.inference.asymptotes import Asymptotes, asymptotes
 from bayes_esr.likelihoods import Function, Likelihood
-from bayes_esr.likelihoods.function import split_columns
+from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.scoring import Candidate, Scorer
 
 if TYPE_CHECKING:
@@ -81,8 +81,11 @@ class FittedFunction:
         return f"{type(self).__name__}({self.formula!r}{values}, score={self.score:.3f}{rank}{status})"
 
     def predict(self, *x: Any) -> np.ndarray:
-        """f itself, at points given as for the likelihood. Named columns may come in any order."""
-        columns = np.broadcast_arrays(*(np.asarray(c, float) for c in split_columns(self.domain.names, x)))
+        """f itself, at points given as for the likelihood. Named columns may come in any order.
+
+        Astropy quantities are converted to the units of the fit, which plain numbers and the result are in.
+        """
+        columns = columns_in(self.domain, *x)
         values = dict(zip(self.parameters, self.candidate.theta)) | dict(zip(self.domain.names, columns))
         return np.array(np.broadcast_to(evaluate(self.tree, values), columns[0].shape))
 
@@ -92,7 +95,7 @@ class FittedFunction:
 
     def to_jax(self) -> Function:
         """f as a JAX function, with ``derivative``. It computes in the caller's precision."""
-        return Function.of(self.tree, self.domain.names, self.parameters)
+        return Function.of(self.tree, self.domain.names, self.parameters, self.domain.units)
 
     def to_sympy(self, values: bool = True) -> "sympy.Expr":
         """With the parameters' values filled in, unless `values` is false."""
