@@ -13,6 +13,7 @@ _HOMES = {
     "scoring.katz": ("Katz",),
     "constants": ("identify",),
     "interface": ("Model", "Results"),
+    "io.tables": ("read_table", "read_covariance"),
     "estimator": ("SymbolicRegressor",),
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -7,10 +7,7 @@ import common
 import numpy as np
 
 READ = """
-import pathlib
-from bayes_esr.cli.readers import read_table
-table = read_table(pathlib.Path({!r}))
-assert len(table.numbers([table.find(name) for name in ("x", "y", "sigma")])[0]) == 1_000_000
+assert len(esr.read_table({!r}, ["x", "y", "sigma"])) == 1_000_000
 """
 
 

@@ -10,9 +10,8 @@ from astropy.table import MaskedColumn, Table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayes_esr import limits
-from bayes_esr.cli.numbers import BadCell, to_floats
-from bayes_esr.cli.readers import read_covariance, read_table
+from bayes_esr import limits, read_covariance, read_table
+from bayes_esr.io.tables.numerals import BadCell, to_floats
 
 NAMES = ["z", "H", "H_err"]
 VALUES = [[0.07, 0.5, 1.25], [69.0, 88.5, 1177.0], [19.6, 12.0, 18.0]]
@@ -34,8 +33,7 @@ def write(tmp_path):
 
 
 def read(path, names=NAMES, **options):
-    table = read_table(path, hint=names[1], **options)
-    return [column.tolist() for column in table.numbers([table.find(name) for name in names])]
+    return [column.tolist() for column in read_table(path, names, **options).itercols()]
 
 
 ORDINARY = {
@@ -55,9 +53,13 @@ ORDINARY = {
     "commented names first": "#z H H_err\n# one\n# two\n# three\n" + SPACED_BODY,
     "commented names, commas": "# z, H, H_err\n" + SPACED_BODY,
     "commented names over tabs": "# z H H_err\n" + BODY.replace(",", "\t"),
+    "commented units over tabs": "#z\tH [km/s]\tH_err (km/s)\n" + BODY.replace(",", "\t"),
     "units in names": "# z H [km/s/Mpc] H_err (km/s/Mpc)\n" + SPACED_BODY,
     "comment at the end of a row": SPACED.replace("12", "12 # the 2nd"),
     "quoted labels": "name z H H_err\n" + "".join(f'"NGC 1" {line}\n' for line in SPACED_BODY.splitlines()),
+    "labels between tabs": "\n".join(map(",".join, zip(["name", "M 31", "M 33", "M 87"], CSV.split()))).replace(
+        ",", "\t"
+    ),
     "byte-order mark": CSV.encode("utf-8-sig"),
     "utf-16": CSV.replace(",", "\t").encode("utf-16"),
     "windows": ("Größe in µm\n" + CSV).replace("\n", "\r\n").encode("cp1252"),
@@ -79,7 +81,9 @@ ORDINARY = {
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_files_give_the_clean_file_s_numbers(write, name):
-    assert read(write(ORDINARY[name])) == VALUES
+    path = write(ORDINARY[name])
+    assert read(path) == VALUES
+    assert [each.tolist() for each in read_table(path).itercols() if each.dtype.kind != "U" and each.any()] == VALUES
 
 
 @pytest.mark.parametrize("text", [BODY, SPACED_BODY, "# no names are given here\n" + SPACED_BODY])
@@ -89,11 +93,11 @@ def test_without_names_the_first_row_is_data(write, text):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_names_keep_their_letters(write, encoding):
-    assert read_table(write(f"Größe,µ (°C),é\n{BODY}".encode(encoding))).names == ["Größe", "µ (°C)", "é"]
+    assert read_table(write(f"Größe,µ (°C),é\n{BODY}".encode(encoding))).colnames == ["Größe", "µ (°C)", "é"]
 
 
 def test_short_greek_names_are_utf_8(write):
-    assert read_table(write(f"z,μ,σ\n{BODY}")).names == ["z", "μ", "σ"]
+    assert read_table(write(f"z,μ,σ\n{BODY}")).colnames == ["z", "μ", "σ"]
 
 
 @pytest.mark.parametrize(
@@ -141,8 +145,8 @@ def test_options_settle_what_a_file_leaves_open(write):
 
 def test_every_line_that_is_left_out_is_reported(write):
     table = read_table(write("Title\n" + CSV.replace("0.5", "#0.5") + "Source: a survey\n"))
-    assert table.numbers([0])[0].tolist() == [0.07, 1.25]
-    assert [remark.split(": ")[1] for remark in table.remarks] == ["line 1.", "line 4.", "line 6."]
+    assert table["z"].tolist() == [0.07, 1.25]
+    assert [remark.split(": ")[1] for remark in table.meta["remarks"]] == ["line 1.", "line 4.", "line 6."]
 
 
 def test_too_many_rows_are_refused(write, monkeypatch):

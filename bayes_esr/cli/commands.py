@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,25 @@ app = typer.Typer(
 _SIGNED_ARGUMENT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """The scoring options that `search` and `fit` share, as typed."""
+
+    criterion: options.Criterion = "mdl"
+    function_prior: options.FunctionPrior = None
+    katz_order: options.KatzOrder = None
+    constant: options.Constants = None
+    seed: options.Seed = 0
+
+    def keywords(self) -> dict[str, Any]:
+        """Return them as `esr.search` and `esr.fit` take them."""
+        corpus, constants = self.function_prior, _assignments("--constant", self.constant)
+        if corpus is None and self.katz_order is not None:
+            raise ValueError("--katz-order needs a corpus, such as --function-prior physics.")
+        prior = None if corpus is None else esr.Katz(corpus, **_given(order=self.katz_order))
+        return {"criterion": self.criterion, "function_prior": prior, "constants": constants, "seed": self.seed}
+
+
 def _version(wanted: bool) -> None:
     if wanted:
         print(f"bayes-esr {esr.__version__}")
@@ -42,21 +62,10 @@ def _program(
     cls=options.Sectioned,
     epilog="\b\nExample:\n  bayes-esr search data.csv --x z --y H --sigma H_err --output run.esr --report run.html",
 )
+@options.grouped
 def search(
-    context: typer.Context,
-    data: options.Data = None,
-    dataset: options.Datasets = None,
-    plugin: options.Plugins = None,
-    x: options.X = None,
-    y: options.Y = None,
-    sigma: options.Sigma = None,
-    cov: options.Cov = None,
-    x_sigma: options.XSigma = None,
-    scatter: options.Scatter = False,
-    poisson: options.Poisson = False,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
+    source: Source,
+    scoring: Scoring,
     operators: options.Operators = None,
     max_complexity: options.MaxComplexity = 8,
     max_parameters: options.MaxParameters = None,
@@ -64,13 +73,8 @@ def search(
     estimate: options.Estimate = False,
     checkpoint: options.Checkpoint = None,
     scheduler: options.Scheduler = None,
-    criterion: options.Criterion = "mdl",
-    function_prior: options.FunctionPrior = None,
-    katz_order: options.KatzOrder = None,
     snap: options.Snap = True,
-    constant: options.Constants = None,
     verify: options.Verify = 0,
-    seed: options.Seed = 0,
     evolve: options.Evolve = False,
     evolve_complexity: options.EvolveComplexity = None,
     time_limit: options.TimeLimit = None,
@@ -83,9 +87,9 @@ def search(
     quiet: options.Quiet = False,
 ) -> None:
     """Fit every function up to a complexity, and print them ranked."""
-    source, out = Source.of(context.params), Destinations(style, top, output, save, report, quiet)
+    out = Destinations(style, top, output, save, report, quiet)
     out.check(source.files(), checkpoint)
-    likelihood, names = source.likelihood(), " ".join(operators or ["core"])
+    likelihood, names = source.likelihood(out.remark), " ".join(operators or ["core"])
     if estimate:
         out.print_estimate(esr.estimate(likelihood, names, max_complexity))
         return
@@ -95,21 +99,18 @@ def search(
             likelihood,
             names,
             max_complexity,
-            criterion=criterion,
-            function_prior=_function_prior(function_prior, katz_order),
             snap=snap,
-            constants=_assignments("--constant", constant),
             max_parameters=max_parameters,
-            seed=seed,
             effort=effort,
             checkpoint=checkpoint,
             executor=executor,
             progress=not quiet,
+            **scoring.keywords(),
         )
     if evolve or evolution:
         out.keep(results)
-        results = esr.evolve(results, seed=seed, snap=snap, progress=not quiet, **evolution)
-    out.deliver(results, verify, seed)
+        results = esr.evolve(results, seed=scoring.seed, snap=snap, progress=not quiet, **evolution)
+    out.deliver(results, verify, scoring.seed)
 
 
 @app.command(
@@ -117,31 +118,15 @@ def search(
     context_settings=_SIGNED_ARGUMENT,
     epilog='\b\nExample:\n  bayes-esr fit "a0 + a1*x**3" data.csv --x z --y H --sigma H_err',
 )
+@options.grouped
 def fit(
-    context: typer.Context,
     formula: Annotated[
         str, typer.Argument(metavar="FORMULA", help="Any name but a variable, a function or a constant is a parameter.")
     ],
-    data: options.Data = None,
-    dataset: options.Datasets = None,
-    plugin: options.Plugins = None,
-    x: options.X = None,
-    y: options.Y = None,
-    sigma: options.Sigma = None,
-    cov: options.Cov = None,
-    x_sigma: options.XSigma = None,
-    scatter: options.Scatter = False,
-    poisson: options.Poisson = False,
-    sheet: options.Sheet = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
+    source: Source,
+    scoring: Scoring,
     start: options.Start = None,
-    criterion: options.Criterion = "mdl",
-    function_prior: options.FunctionPrior = None,
-    katz_order: options.KatzOrder = None,
     snap: options.Snap = False,
-    constant: options.Constants = None,
-    seed: options.Seed = 0,
     style: options.Style = None,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the row to a file.", rich_help_panel="Output")
@@ -149,18 +134,15 @@ def fit(
     quiet: options.Quiet = False,
 ) -> None:
     """Fit and score one formula."""
-    source, out = Source.of(context.params), Destinations(style, output=output, quiet=quiet)
+    out = Destinations(style, output=output, quiet=quiet)
     out.check(source.files())
     out.require_rows()
     model = esr.fit(
         formula,
-        source.likelihood(formula),
+        source.likelihood(out.remark, formula),
         start=_assignments("--start", start) or None,
         snap=snap,
-        criterion=criterion,
-        function_prior=_function_prior(function_prior, katz_order),
-        constants=_assignments("--constant", constant),
-        seed=seed,
+        **scoring.keywords(),
     )
     if model.status == "undefined":
         raise ValueError(
@@ -224,12 +206,6 @@ def identify(
 def _given(**values: Any) -> dict[str, Any]:
     """Only what the user typed, so that the library's defaults stay the only ones."""
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _function_prior(corpus: str | None, order: int | None) -> Any:
-    if corpus is None and order is not None:
-        raise ValueError("--katz-order needs a corpus, such as --function-prior physics.")
-    return None if corpus is None else esr.Katz(corpus, **_given(order=order))
 
 
 def _assignments(option: str, items: list[str] | None) -> dict[str, float]:

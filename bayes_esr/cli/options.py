@@ -1,6 +1,10 @@
 """Every option and its help, each written once for all the commands that take it."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +26,27 @@ class Sectioned(TyperCommand):
                 formatter.write_dl(records)
 
 
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take dataclasses of options: Typer is shown their fields, and the command is given them whole."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    shown = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, each in own.items()
+        for parameter in (inspect.signature(groups[name]).parameters.values() if name in groups else [each])
+    ]
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
+
+    vars(run)["__signature__"] = inspect.Signature(shown)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+    return run
+
+
 class Format(StrEnum):
     table = "table"
     csv = "csv"
@@ -37,8 +62,8 @@ Data = Annotated[
     str | None,
     typer.Argument(
         metavar="DATA",
-        help="A table (CSV, TSV, whitespace, ECSV, MRT, FITS, xlsx, npy), a plug-in as file.py:name, "
-        "or the path that a --dataset reads.",
+        help="A table (CSV, TSV, whitespace, SNANA, ECSV, MRT, IPAC, SExtractor, VOTable, FITS, xlsx, npy), "
+        "a plug-in as file.py:name, or the path that a --dataset reads.",
     ),
 ]
 Datasets = Annotated[
@@ -47,8 +72,8 @@ Datasets = Annotated[
         "Data",
         "--dataset",
         "NAME",
-        "chronometers, chronometers-systematics, pantheon-plus, union3, desi-bao, radial-acceleration or "
-        "inflation. Repeat it to join several.",
+        "chronometers, chronometers-systematics, pantheon-plus, pantheon-plus-paper, union3, desi-bao, "
+        "radial-acceleration or inflation. Repeat it to join several.",
     ),
 ]
 Plugins = Annotated[
@@ -72,14 +97,22 @@ Sigma = Annotated[
 ]
 Cov = Annotated[
     Path | None,
-    _option("Data", "--cov", "FILE", "The covariance of y: a square table, npy, or a size and one value a line."),
+    _option(
+        "Data",
+        "--cov",
+        "FILE",
+        "The covariance of y: a square table, npy, npz, or a size and one value a line. Any --sigma is added to it.",
+    ),
+]
+CovInverse = Annotated[
+    bool | None, _option("Data", "--cov-inverse/--no-cov-inverse", None, "Whether that file holds the inverse.")
 ]
 XSigma = Annotated[
     list[str] | None, _option("Data", "--x-sigma", "COLUMN", "Error bars on x: one for each --x, 0.0 if it is exact.")
 ]
 Scatter = Annotated[bool, _option("Data", "--scatter", None, "Fit an intrinsic scatter beside the error bars.")]
 Poisson = Annotated[bool, _option("Data", "--poisson", None, "y holds counts.")]
-Sheet = Annotated[str | None, _option("Data", "--sheet", "NAME", "The worksheet or FITS table, if there are several.")]
+Sheet = Annotated[str | None, _option("Data", "--sheet", "NAME", "The worksheet or table, if the file has several.")]
 Header = Annotated[
     int | None, _option("Data", "--header", "LINE", "The line above the data, if it is not found; 0 for none.", min=0)
 ]
@@ -115,7 +148,8 @@ Criterion = Annotated[
         "Scoring",
         "--criterion",
         "NAME",
-        "mdl (description length), laplace (evidence) or fbf (fractional Bayes factor).",
+        "mdl (description length), esr (the ESR papers' own formula for it), laplace (evidence) or "
+        "fbf (fractional Bayes factor).",
     ),
 ]
 FunctionPrior = Annotated[

@@ -81,7 +81,7 @@ class Destinations:
             self.keep(results)
             if verify:
                 self.remark(f"Nested sampling of the leading {verify} functions.")
-                checks = results.verify(top=verify, seed=seed)
+                checks = results.verify(top=verify, seed=seed, progress=not self.quiet)
                 if self.output and self.output_style:
                     _write(self.output, self._summary(results, self.output_style, checks))
         finally:  # the ranking survives a full disk, or Ctrl-C in the sampler

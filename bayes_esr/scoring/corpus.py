@@ -1,6 +1,5 @@
 """Reads a corpus of formulas: a shipped one, a user's file, or a list."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterable, Sequence
@@ -22,12 +21,13 @@ _MODULE = re.compile(r"\b(?:np|jnp|numpy|math|sympy|sp)\.(?=[A-Za-z])")
 _SYNONYMS = {"ln": "log", "power": "pow", "fabs": "abs"}
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "²": "**2", "³": "**3", "π": "pi"})
 _FORMULA_COLUMNS = ("formula", "formulas", "equation", "equations", "expression", "expressions")
+_NOT_TEXT = "The corpus is not a text file. Save it as plain text or CSV, with one formula a line."
 
 
 def read_corpus(corpus: Corpus) -> list[tuple[str, Tree]]:
     """Each entry's text, without its comment, and its tree."""
     if isinstance(corpus, str | PathLike):
-        place, lines = f"{corpus}, line", _formula_column(_decode(_file_bytes(corpus)).splitlines())
+        place, lines = f"{corpus}, line", _formula_column(decode_text(_file_bytes(corpus), _NOT_TEXT).splitlines())
     elif isinstance(corpus, Iterable):
         place, lines = "The corpus, formula", list(corpus)
     else:
@@ -116,16 +116,14 @@ def _file_bytes(corpus: str | PathLike[str]) -> bytes:
         ) from error
 
 
-def _decode(data: bytes) -> str:
-    """Windows programs also save as UTF-16, or in their own code page."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" in data:
-        raise ValueError("The corpus is not a text file. Save it as plain text or CSV, with one formula a line.")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def decode_text(content: bytes, refusal: str) -> str:
+    """Return the text of a user's file, with "\\n" between lines. If it is not text, raise ValueError(refusal)."""
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(content, threshold=10, cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"]).best()
+    if match is None or "\0" in str(match):
+        raise ValueError(refusal)
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _formula_column(lines: list[str]) -> list[str]:

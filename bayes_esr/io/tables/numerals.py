@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1.5, 1,5, 1 500,5, 1.5D3, with any kind of minus sign."""
+"""Reads numbers as people write them: 1.5, 1,5, 1 500,5, 1.5D3, with any kind of minus sign."""
 
 import re
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ _EITHER = r"^[+-]?[1-9]\d{0,2}M\d{3}$"
 _GROUPS = r"^[+-]?[1-9]\d{0,2}(?:M\d{3})+(?:M\d{3}|O\d+)$"
 _DECIMAL = rf"(?!{_EITHER})^[+-]?\d*M\d+(?:[eEdD][+-]?\d+)?$"
 
+_MARKS = {None: None, "point": ".", "dot": ".", ".": ".", "comma": ",", ",": ","}
+
 
 class BadCell(ValueError):
     """A fault in one cell, which the caller places in its file."""
@@ -25,12 +27,18 @@ class BadCell(ValueError):
         self.column, self.row = column, row
 
 
+def decimal_mark(name: str | None) -> str | None:
+    if name not in _MARKS:
+        raise ValueError(f"--decimal takes point or comma, got {name!r}.")
+    return _MARKS[name]
+
+
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.translate(_PLAIN).strip()) is not None
 
 
 def to_floats(columns: Sequence[Sequence[str]], decimal: str | None = None) -> list[np.ndarray]:
-    """Finite numbers, or BadCell. Unless `decimal` gives the mark, other cells settle what 1,234 means."""
+    """Return finite numbers, or raise BadCell. Unless `decimal` gives the mark, other cells settle what 1,234 means."""
     if decimal != ",":
         with suppress(ValueError):  # most files need nothing more
             arrays = [np.array(column, float) for column in columns]
@@ -76,7 +84,7 @@ def _search(pattern: str, mark: str, text: str) -> re.Match[str] | None:
 
 
 def _grouping_mark(index: int, texts: list[str]) -> str:
-    """The mark that separates thousands in this column, if any does."""
+    """Return the mark that separates thousands in a column, if any does, judging by it and then by the others."""
     own = texts[index]
     if not any("," in text for text in texts):
         return ""
