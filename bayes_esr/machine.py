@@ -1,7 +1,10 @@
 """What this machine offers, and how to use it safely: cores, threads, forked processes and memory."""
 
+import atexit
 import gc
+import io
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +19,7 @@ _ALLOCATIONS = 100_000  # between two collections
 _POLL = 0.2  # seconds; on Windows, Ctrl-C cannot interrupt a wait
 _COMPILING = "/jax/core/compile/backend_compile_duration"  # the event that JAX announces before it compiles
 _this_thread = threading.local()
+_abandoned: list[threading.Thread] = []  # those that were still at work when Ctrl-C was pressed
 
 
 def cores() -> int:
@@ -93,10 +97,41 @@ def _running(function: Callable[[], object], count: int) -> Iterator[list[Future
         yield futures
     finally:
         cancelled.set()
-        if not isinstance(sys.exception(), KeyboardInterrupt):
-            for thread in threads:
-                while thread.is_alive():
-                    thread.join(_POLL)
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            _abandoned[:] = [thread for thread in (*_abandoned, *threads) if thread.is_alive()]
+            atexit.unregister(_at_exit)
+            atexit.register(_at_exit)  # last, so that it is the first to run
+        else:
+            _join(threads)
+
+
+def _join(threads: Iterable[threading.Thread]) -> None:
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(_POLL)
+
+
+def _at_exit() -> None:
+    """Keep Python from shutting down while XLA is at work in another thread, which can abort the process."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):  # the program did not catch it
+        exit_if_busy()
+    _join(_abandoned)
+
+
+def exit_if_busy() -> None:
+    """End the process with status 130, if threads that Ctrl-C abandoned would otherwise delay its exit.
+
+    Exit handlers are run and open files are flushed first, as Python itself would do.
+    """
+    if not any(thread.is_alive() for thread in _abandoned):
+        return
+    atexit.unregister(_at_exit)
+    atexit._run_exitfuncs()
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):  # it may be closed
+                each.flush()
+    os._exit(128 + signal.SIGINT)
 
 
 @contextmanager

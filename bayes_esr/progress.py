@@ -19,7 +19,7 @@ class Progress(AbstractContextManager["Progress"]):
             self._bar = progress.Progress(*columns, console=console, transient=True, redirect_stdout=False)
 
     def stage(self, description: str, total: int | None = None) -> Callable[[int], None]:
-        """Starts a stage, and returns the function that advances it."""
+        """Start a stage, and return the function that advances it."""
         if self._bar is None:
             return lambda _: None
         self._bar.start()
@@ -29,7 +29,7 @@ class Progress(AbstractContextManager["Progress"]):
         return lambda amount: self._bar.advance(task, amount)
 
     def say(self, message: str) -> None:
-        """A line that stays."""
+        """Print a line that stays after the bar is gone."""
         if self._bar is not None:
             self._bar.console.print(message, markup=False, highlight=False, soft_wrap=True)
 

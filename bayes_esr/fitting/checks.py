@@ -58,8 +58,9 @@ def check_likelihood(likelihood: Any) -> Trial:
         return _terms(likelihood, residuals, nuisance)
 
     starts = {name: np.float64(spec.start) for name, spec in likelihood.nuisance.items()}
+    order = 1 if likelihood.is_least_squares else 2  # of the derivatives that the optimiser takes
     try:
-        key = cache_key(differentiated(terms, 2), np.float64(1), starts)
+        key = cache_key(differentiated(terms, order), np.float64(1), starts)
     except jax.errors.TracerBoolConversionError as error:
         raise ValueError("The likelihood branches on the function's values. Use jnp.where in place of if.") from error
     except jax.errors.JAXTypeError as error:

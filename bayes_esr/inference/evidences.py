@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +11,8 @@ from bayes_esr.expressions import to_text
 from bayes_esr.inference import surrogate
 from bayes_esr.inference.density import Density
 from bayes_esr.limits import check_whole_numbers
-from bayes_esr.machine import cores
+from bayes_esr.machine import cores, parallel_map
+from bayes_esr.progress import Progress
 from bayes_esr.scoring import Candidate, Scorer
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Sampling(NamedTuple):
 
 def evidence(candidate: Candidate, scorer: Scorer, sampling: Sampling) -> Evidence:
     """Return the evidence of one function, under the priors that `laplace` uses. It holds no function prior."""
-    [(result, reached)] = _sample(Density([candidate], scorer), sampling)
+    [(result, reached)] = _sample(Density([candidate], scorer), sampling, Progress())
     if math.isnan(result.log_z):
         raise ValueError("The likelihood is undefined on nearly all of the prior. Give a narrower parameter_prior.")
     if not reached:
@@ -64,9 +64,12 @@ def verify(
     defined = [(rank, each) for rank, each in enumerate(candidates, 1) if each.status != "undefined"]
     if not defined:
         return pd.DataFrame(columns=list(COLUMNS))
-    density, rows = Density([each for _, each in defined], scorer), []
-    approximations = density.laplace.minus_log_z(density.modes, density.optima)
-    for index, ((log_z, error), reached) in enumerate(_sample(density, sampling)):
+    with Progress(progress) as bar:
+        bar.stage("Finding the modes")
+        density, rows = Density([each for _, each in defined], scorer), []
+        approximations = density.laplace.minus_log_z(density.modes, density.optima)
+        sampled = _sample(density, sampling, bar)
+    for index, ((log_z, error), reached) in enumerate(sampled):
         laplace = -approximations[index]
         difference, verdict = laplace - log_z, "inconclusive"
         if abs(difference) <= tolerance and error <= tolerance:
@@ -78,7 +81,7 @@ def verify(
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def _sample(density: Density, sampling: Sampling) -> list[tuple[Evidence, bool]]:
+def _sample(density: Density, sampling: Sampling, progress: Progress) -> list[tuple[Evidence, bool]]:
     """Return for each function its evidence, and whether every run reached its best fit."""
     sampler, live_points, runs, steps, seed = sampling
     if sampler not in ("blackjax", "numpyro"):
@@ -93,15 +96,17 @@ def _sample(density: Density, sampling: Sampling) -> list[tuple[Evidence, bool]]
 
         run, threads = load(), 1
     modes = density.modes
+    advance = progress.stage("Nested sampling", len(modes) * runs)
 
-    def one(task: tuple[int, int]) -> tuple[float, ...]:
+    def one(task: tuple[int, ...]) -> tuple[float, ...]:
         index, number = task
-        if not density.dimensions(index):
-            return -modes[index].fit.cost, 0, -modes[index].fit.cost
-        return run(density, index, live_points, steps, (seed, number))[:3]
+        result = (-modes[index].fit.cost, 0.0, -modes[index].fit.cost)
+        if density.dimensions(index):
+            result = run(density, index, live_points, steps, (seed, number))[:3]
+        advance(1)
+        return result
 
-    with ThreadPoolExecutor(threads) as pool:
-        done = np.array(list(pool.map(one, np.ndindex(len(modes), runs)))).reshape(len(modes), runs, 3)
+    done = np.array(parallel_map(one, np.ndindex(len(modes), runs), threads)).reshape(len(modes), runs, 3)
     results = []
     for index, (log_z, errors, highest) in enumerate(done.transpose(0, 2, 1)):
         variance = max(np.mean(errors**2), log_z.var(ddof=1) if runs > 1 else 0) / runs

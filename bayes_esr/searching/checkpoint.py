@@ -1,20 +1,22 @@
 """Keeps each finished job of a screening in an SQLite file, whose transactions survive a killed process."""
 
-import hashlib
 import io
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import tee
 from os import PathLike
 from pathlib import Path
 
+import jax
 import numpy as np
 
+from bayes_esr.backend.cache_keys import digest
 from bayes_esr.cache import source_digest
 from bayes_esr.fitting import Fits
+from bayes_esr.fitting.checks import check_likelihood
 from bayes_esr.fitting.engine import Engine
 from bayes_esr.library.store import describe_operator
 from bayes_esr.scoring import Scorer
@@ -23,12 +25,13 @@ from bayes_esr.searching.settings import Settings, describe_prior
 
 
 def identity(settings: Settings, scorer: Scorer, effort: int) -> dict[str, object]:
-    """All that must agree for two searches to share a checkpoint. The complexity may differ."""
-    operators = "".join(describe_operator(op) for op in settings.operators)
+    """Return all that must agree for two searches to share a checkpoint. The complexity may differ."""
     return {
         "version of bayes_esr": source_digest("expressions", "library", "backend", "fitting"),
+        "version of JAX": jax.__version__,
         "likelihood or data": scorer.fitter.signature,
-        "set of operators": hashlib.sha256(operators.encode()).hexdigest(),
+        "stand_in": check_likelihood(scorer.fitter.surrogate.likelihood).signature,
+        "set of operators": digest(*map(describe_operator, settings.operators)),
         "criterion": scorer.criterion.name,
         "function_prior": scorer.function_prior.name,
         "parameter_prior": describe_prior(scorer.parameter_prior),
@@ -47,18 +50,13 @@ class Checkpoint:
 
     def __init__(self, path: str | PathLike[str], identity: dict[str, object], runner: Runner) -> None:
         self.path, self.runner = Path(path), runner
-        try:
-            with closing(sqlite3.connect(self.path)) as database, database:
-                database.execute("BEGIN IMMEDIATE")
-                if not database.execute("SELECT name FROM sqlite_master").fetchall():
-                    database.execute("CREATE TABLE identity (json TEXT)")
-                    database.execute("CREATE TABLE jobs (round INTEGER, heads BLOB, fits BLOB)")
-                    database.execute("INSERT INTO identity VALUES (?)", (json.dumps(identity),))
-                saved = json.loads(database.execute("SELECT json FROM identity").fetchone()[0])
-        except sqlite3.Error as error:
-            raise ValueError(
-                f"Cannot use {self.path} as a checkpoint: {error}. Name a new file in a folder that exists."
-            ) from error
+        with _naming(self.path), closing(sqlite3.connect(self.path)) as database, database:
+            database.execute("BEGIN IMMEDIATE")
+            if not database.execute("SELECT name FROM sqlite_master").fetchall():
+                database.execute("CREATE TABLE identity (json TEXT)")
+                database.execute("CREATE TABLE jobs (round INTEGER, heads BLOB, fits BLOB)")
+                database.execute("INSERT INTO identity VALUES (?)", (json.dumps(identity),))
+            saved = json.loads(database.execute("SELECT json FROM identity").fetchone()[0])
         for name, value in identity.items():
             if saved.get(name) != value:
                 raise ValueError(
@@ -66,7 +64,7 @@ class Checkpoint:
                 )
 
     def __call__(self, engine: Engine, jobs: Iterator[Job]) -> Iterator[Fits]:
-        with closing(sqlite3.connect(self.path)) as database:
+        with _naming(self.path), closing(sqlite3.connect(self.path)) as database:
             store = _Store(database, engine)
             ours, theirs = tee((job, *store.recall(job)) for job in jobs)
             found = self.runner(engine, (job.take(missing) for job, _, missing in theirs))
@@ -77,7 +75,25 @@ class Checkpoint:
                 yield fits
 
 
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors, which do not say which file they concern, into advice."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise OSError(
+                f"Cannot write the checkpoint {path}: {error}. It still holds the earlier jobs, so make room on "
+                "that disk, or move the file to another, and run the search again."
+            ) from error
+        raise ValueError(
+            f"Cannot use {path} as a checkpoint: {error}. Name a new file in a folder that exists."
+        ) from error
+
+
 class _Store:
+    """The table of finished jobs in one open checkpoint."""
+
     def __init__(self, database: sqlite3.Connection, engine: Engine) -> None:
         self._database, self._engine = database, engine
         self._heads = lru_cache(1)(self._read_heads)
@@ -87,7 +103,7 @@ class _Store:
         return [(rowid, np.frombuffer(heads, "<i8")) for rowid, heads in rows]
 
     def recall(self, job: Job) -> tuple[Fits, np.ndarray]:
-        """The job's fits as far as they are known, and the positions of the rest."""
+        """Return the job's fits as far as they are known, and the positions of the rest."""
         fits = job.blank(self._engine)
         missing = np.ones(len(job.heads), bool)
         for rowid, heads in self._heads(job.number):

@@ -25,7 +25,7 @@ _LOADING = threading.Lock()
 
 
 class Remote:
-    """A runner. Dask itself reruns the tasks of a worker that dies."""
+    """A runner that submits its jobs to an executor. Dask itself reruns the tasks of a worker that dies."""
 
     def __init__(self, executor: Any) -> None:
         if not isinstance(executor, Executor) and not hasattr(executor, "get_executor"):
@@ -61,6 +61,7 @@ class Remote:
 
 
 def run_task(packed: bytes, job: Job) -> Fits:
+    """Run one job in a worker, on the engine that `packed` holds."""
     if is_forked_from_jax():
         # JAX deadlocks in a forked process, which is what ProcessPoolExecutor makes by default on Linux.
         fresh = _fresh_process()
@@ -75,7 +76,7 @@ def run_task(packed: bytes, job: Job) -> Fits:
 
 @lru_cache(maxsize=2)
 def _engine(packed: bytes) -> Engine:
-    """Kept between tasks, with its compiled kernels. The executor decides how many tasks run at once."""
+    """Return the engine, which is kept between tasks with its kernels. The executor decides how many run at once."""
     engine = pickle.loads(packed)
     engine.threads = 1
     return engine
@@ -88,7 +89,7 @@ def _fresh_process() -> "subprocess.Popen[bytes]":
 
 
 def serve() -> None:
-    """Runs the tasks that arrive on standard input, until the process that sends them ends."""
+    """Run the tasks that arrive on standard input, until the process that sends them ends."""
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     with suppress(EOFError):
         while True:

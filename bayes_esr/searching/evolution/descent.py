@@ -17,7 +17,7 @@ _BATCH = 128  # programs in one call
 
 
 class Descent:
-    """The engine's own race, in a single lane. `shape` must hold every gene that it is given."""
+    """Runs the engine's multistart kernel with a single start. `shape` must hold every gene that it is given."""
 
     def __init__(self, engine: Engine, shape: Shape) -> None:
         self.engine, self.shape = engine, shape
