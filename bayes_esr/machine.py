@@ -1,6 +1,7 @@
 """What this machine offers, and how to use it safely: cores, threads, forked processes and memory."""
 
 import atexit
+import ctypes
 import gc
 import io
 import os
@@ -198,6 +199,12 @@ def _watch_for_forks() -> None:
 
 if hasattr(os, "register_at_fork"):
     _watch_for_forks()
+
+
+def release_free_memory() -> None:
+    """Hand freed memory back to the system. The GNU C library otherwise keeps it, separately for each thread."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from jax.stages import Compiled
 from bayes_esr.cache import cache_folder, evict, mark_used, read_entry, write_entry
 
 DISK_LIMIT = 200 * 2**20  # bytes, for the executables and the index of shared kernels together
-_IN_MEMORY = 12  # executables that stay loaded when no fitter uses them; each takes a few megabytes
+_IN_MEMORY = 6  # executables that stay loaded when no fitter uses them; each takes about 10 MB
 _SETTINGS = (
     "jax_default_matmul_precision",
     "jax_default_prng_impl",

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.stages import Compiled, Lowered
 
-from bayes_esr.machine import double_precision, interruptibly
+from bayes_esr.machine import double_precision, interruptibly, release_free_memory
 
 Group = dict[str, Any]  # options that are given all together or not at all
 
@@ -49,5 +49,7 @@ class Options(NamedTuple):
             if not self.optional:
                 raise
             kept = [group for group in self.optional if not any(name in str(error) for name in group)]
+        finally:
+            release_free_memory()  # compiling leaves tens of megabytes behind
         # An error that names no option may be due to any of them.
         return self._replace(optional=kept if kept != self.optional else []).compile(lowered)

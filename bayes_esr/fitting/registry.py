@@ -12,6 +12,7 @@ from bayes_esr.fitting.checks import check_likelihood
 from bayes_esr.fitting.fitter import Fitter
 from bayes_esr.library.store import describe_operator
 from bayes_esr.likelihoods import Likelihood
+from bayes_esr.machine import release_free_memory
 
 # A likelihood that holds a reference to itself, as in a bound method, is kept alive by its own fitter. So the number
 # of fitters is bounded too.
@@ -39,6 +40,7 @@ def fitter_for(likelihood: Likelihood, operators: Iterable[Operator] = ()) -> Fi
     key, signatures = (id(likelihood), wanted), (trial.signature, *map(describe_operator, wanted))
     entry = _entries.get(key)
     if entry is None or entry.signatures != signatures:
+        release_free_memory()
         owner = weakref.ref(likelihood, lambda _: _entries.pop(key, None))
         entry = _Entry(owner, signatures, Fitter(copy(likelihood), wanted, trial))
     with _LOCK:
