@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -18,7 +17,7 @@ from bayes_esr.library import load_library
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.likelihoods.arrays import as_floats
 from bayes_esr.limits import check_whole_numbers
-from bayes_esr.machine import seldom_collecting
+from bayes_esr.machine import in_background, seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import FunctionPrior, Scorer
 from bayes_esr.searching.checkpoint import Checkpoint, identity
@@ -77,8 +76,7 @@ def search(
     runner = run_here if executor is None else Remote(executor)
     if checkpoint is not None:
         runner = Checkpoint(checkpoint, identity(settings, scorer, effort), runner)
-    with Progress(progress) as bar, ThreadPoolExecutor(1) as aside:
-        aside.submit(fitter.warm_up)
+    with Progress(progress) as bar, in_background(fitter.warm_up):
         if progress and is_long(settings.operators, fitter, max_complexity):
             bar.say(str(forecast(settings.operators, fitter, max_complexity, effort)))
         bar.stage("Listing the functions")
