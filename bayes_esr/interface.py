@@ -1,6 +1,7 @@
 """`Model` and `Results`: the data of `results/`, with the methods that show, draw and save them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 from bayes_esr.display import tables
 from bayes_esr.io.saving import save
 from bayes_esr.results import FittedFunction, FunctionTable
+from bayes_esr.scoring.audit import Goodness, goodness_of_fit
 
 if TYPE_CHECKING:  # Matplotlib is slow to import, so the modules that draw are loaded when first used.
     from matplotlib.axes import Axes
@@ -16,6 +18,16 @@ if TYPE_CHECKING:  # Matplotlib is slow to import, so the modules that draw are 
 
 class Model(FittedFunction):
     __doc__ = FittedFunction.__doc__
+
+    @cached_property
+    def goodness(self) -> Goodness:
+        """The chi-squared of this function, with its degrees of freedom and `p_value`. It needs the data."""
+        return goodness_of_fit(self.candidate, self.scorer)
+
+    @property
+    def converged(self) -> bool:
+        """False if the optimiser stopped short of an optimum."""
+        return self.candidate.converged
 
     def plot(self, *, x: ArrayLike | None = None, data: bool = True, residuals: bool = True, ax: Any = None) -> "Axes":
         """Draw the function over the data, with its residuals below.

@@ -1,6 +1,7 @@
 """The verbs that users call. A search is: enumerate, screen, refine, rank."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from os import PathLike
@@ -9,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from bayes_esr import limits
+from bayes_esr.display.tables import cautions
 from bayes_esr.expressions import Operator, parameter_names, parse, resolve_operators
 from bayes_esr.fitting import fitter_for
+from bayes_esr.fitting.restarts import fit_nearest, fit_thoroughly
+from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.interface import Model, Results
 from bayes_esr.io.loading import read_results
 from bayes_esr.library import load_library
@@ -20,6 +24,7 @@ from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import in_background, seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import FunctionPrior, Scorer
+from bayes_esr.scoring.audit import audited
 from bayes_esr.searching.checkpoint import Checkpoint, identity
 from bayes_esr.searching.evolution.evolving import Evolution
 from bayes_esr.searching.exhaustive import rank
@@ -55,9 +60,11 @@ def search(
     Args:
         operators: a set's name, or a list of set names, operator names and `Operator`s.
         max_complexity: the most nodes in a function's tree.
-        criterion: "mdl" (description length), "laplace" (evidence) or "fbf" (fractional Bayes factor).
+        criterion: "mdl" (description length), "laplace" (evidence), "fbf" (fractional Bayes factor) or "esr"
+            (the description length exactly as the papers give it).
         function_prior: None for the node count, or a `Katz` model.
-        parameter_prior: a NumPyro distribution for every parameter, for "laplace" and the samplers.
+        parameter_prior: a NumPyro distribution for every parameter, for "laplace" and the samplers. The default is
+            scaled to each fit, in its natural coordinates, and "as-written" in the parameters themselves.
         snap: also try exact constants in place of the leading functions' parameters.
         constants: named numbers that snapping may use beside pi, e and golden, such as {"c": 299792458}.
         max_parameters: leave out functions with more.
@@ -65,11 +72,12 @@ def search(
         checkpoint: a file from which an interrupted or deepened search goes on.
         executor: a `concurrent.futures.Executor` or a Dask client. By default, this machine's cores.
     """
-    settings = Settings(resolve_operators(operators), max_complexity, max_parameters, snap, seed)
+    settings = Settings(resolve_operators(operators), max_complexity, max_parameters, snap, seed, effort=effort)
     check_whole_numbers(max_complexity=(max_complexity, 1), seed=(seed, 0), effort=(effort, 1))
     check_whole_numbers(max_parameters=(max_parameters or 0, 0))
+    schedule = Schedule(seed, effort)
     scorer = Scorer(
-        likelihood, settings.operators, criterion, function_prior, parameter_prior, seed, constants=constants
+        likelihood, settings.operators, criterion, function_prior, parameter_prior, schedule, constants=constants
     )
     fitter = scorer.fitter
     check_size(settings.operators, fitter.domain, max_complexity)
@@ -81,7 +89,7 @@ def search(
             bar.say(str(forecast(settings.operators, fitter, max_complexity, effort)))
         bar.stage("Listing the functions")
         library = load_library(settings.operators, max_complexity, fitter.domain)
-        screening = screen(library, library.classes(max_parameters), fitter, seed, bar, runner, effort)
+        screening = screen(library, library.classes(max_parameters), fitter, schedule, bar, runner)
         return Results.of(*rank(screening, scorer, settings, bar), scorer)
 
 
@@ -106,24 +114,31 @@ def fit(
     constants: Mapping[str, float] | None = None,
     seed: int = 0,
 ) -> Model:
-    """Fit one formula, and score it as typed.
+    """Fit one formula, and score it as typed. A warning says if it fits badly or did not converge.
 
     Args:
         start: every parameter's value, by name or in order of appearance. The fit then goes to the nearest
-            optimum; without it, many starts race for the best one.
+            optimum; without it, the best of many starts is taken.
         snap: replace parameters by exact constants where that lowers the score.
         operators: any of your own that the formula uses.
         constants: named numbers that it uses, such as {"c": 299792458}.
     """
     check_whole_numbers(seed=(seed, 0))
     own = resolve_operators(["core", *operators])
-    scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, seed, False, constants)
+    scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, Schedule(seed), False, constants)
     tree = parse(formula, likelihood.variables, own, scorer.constants)
     scorer = scorer.including([tree])
-    best = scorer.fit_thoroughly(tree, None if start is None else _start_vector(start, parameter_names(tree)))
+    if start is None:
+        optimum = fit_thoroughly(scorer.fitter, tree, scorer.schedule)
+    else:
+        optimum = fit_nearest(scorer.fitter, tree, _start_vector(start, parameter_names(tree)))
+    best = scorer.score([optimum])[0]
     if snap:
         best = min([best, *snap_constants([best], scorer)], key=lambda each: each.score)
-    return Model(best, scorer.fitter.domain, scorer)
+    model = Model(audited([best], scorer)[0], scorer.fitter.domain, scorer)
+    for caution in cautions(model, model.goodness):
+        warnings.warn(caution, stacklevel=3)
+    return model
 
 
 def evolve(

@@ -44,7 +44,7 @@ def search(likelihood, max_complexity=10, **options):
 def witnesses():
     with common.data_path("../reference/chronometer_witnesses.csv").open() as file:
         rows = [(row["formula"], float(row["neg_log_likelihood"]), float(row["score"])) for row in csv.DictReader(file)]
-    results = esr.search(esr.astro.chronometers(), max_complexity=10, progress=False)
+    results = esr.search(esr.astro.chronometers(), max_complexity=10, criterion="esr", progress=False)
     yield "chronometers, to 10", f"{len(rows)} optima found independently", *count_misses(results, rows)
 
 

@@ -13,6 +13,7 @@ from scipy.optimize import least_squares
 import bayes_esr as esr
 from bayes_esr.expressions import Number, Parameter, evaluate, parameter_names, parse
 from bayes_esr.expressions.tree import map_leaves
+from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import NodeCount
 from bayes_esr.scoring.criteria import description_cost
@@ -44,7 +45,7 @@ def warm_up(likelihood, unary, seeded, longest):
     results = esr.search(likelihood, ["core", *unary], seeded, progress=False)
     esr.evolve(results, max_complexity=longest, generations=1, snap=False, progress=False)
     tree = parse(" + ".join(f"a{i}" for i in range(8)), likelihood.variables)
-    results.scorer.fit([tree], [np.ones(8)], rounds=0, steps=1)
+    fit_from(results.scorer.fitter, [tree], [np.ones(8)])
 
 
 def run_ours(likelihood, unary, seeded, longest, seconds, seed=0):
@@ -136,7 +137,7 @@ def best_scores(trees, scorer):
     """Each tree's score after refitting, with the tree and its parameters, best first."""
     genes = [min(freed(tree), key=lambda gene: NodeCount().tree_cost(to_tree(gene))) for tree in trees]
     short = [gene for gene in genes if gene.parameters <= 8]
-    fitted = scorer.fit([to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short], rounds=0)
+    fitted = fit_from(scorer.fitter, [to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short])
     scores = [(row.score, row.tree, row.theta) for row in scorer.score(fitted)]
     scores += [
         (long_score(gene, scorer.likelihood), to_tree(gene), values(gene)) for gene in genes if gene.parameters > 8

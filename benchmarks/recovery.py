@@ -16,6 +16,7 @@ from scipy.optimize import least_squares
 
 import bayes_esr as esr
 from bayes_esr.expressions import complexity, evaluate, parameter_names, parse, to_text
+from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.searching.snapping import snap_constants
 
 UNARY = ("sqrt", "exp", "log")  # beside `core`
@@ -121,7 +122,7 @@ def contest(name, noise):
 
     law, theta = with_parameters(LAWS[name][0], likelihood.variables)
     _, *simplest = peers.best_scores([typed], scorer)[0]
-    rows = scorer.score(scorer.fit([law, simplest[0]], [theta, np.array(simplest[1])], rounds=0))
+    rows = scorer.score(fit_from(scorer.fitter, [law, simplest[0]], [theta, np.array(simplest[1])]))
     snapped = [each for row in rows for each in snap_constants([row], scorer)]
     rows += [each for each in snapped if is_law(each.tree, each.theta, name, likelihood)]
     own = min([row.score for row in rows] + [score for score, found, _ in outcomes.values() if found])

@@ -10,6 +10,7 @@ import pytest
 
 import bayes_esr as esr
 from bayes_esr.expressions import OPERATORS, Call, Domain, Parameter, Variable, evaluate, parse
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.series import limit
 from bayes_esr.inference.asymptotes import asymptotes
 from bayes_esr.scoring import Candidate
@@ -23,7 +24,18 @@ def tree_of(formula, variables=("x",)):
 
 def fitted(formula, theta=(), errors=(), variables=("x",)):
     theta, errors = np.array(theta, float), np.array(errors, float)
-    return Candidate(tree_of(formula, variables), theta, errors, np.diag(errors**2), 0, 0, 0, 0, "ok")
+    return Candidate(
+        tree_of(formula, variables),
+        theta,
+        errors,
+        np.diag(errors**2),
+        np.diag(errors / magnitude(theta)),
+        0,
+        0,
+        0,
+        0,
+        "ok",
+    )
 
 
 @pytest.mark.parametrize(

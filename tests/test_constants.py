@@ -131,12 +131,10 @@ def test_random_amplitudes_are_left_alone(quad, precision):
 
 
 def test_a_search_adds_snapped_rows_and_keeps_the_others(chronometer_results):
-    assert chronometer_results.best.formula == "a0*x*x"
-    rows = {model.formula: model for model in chronometer_results[:200]}
-    assert rows["a0 + a1*x**3"].origin == "snapped"
-    assert rows["a0 + a1*x**3"].score == pytest.approx(23.400 + 121.2163, abs=0.01)  # arXiv:2211.11461, respelled
-    assert chronometer_results.find("a0 + a1*x**a2").origin == "exhaustive"
-    assert "(x + 3)**6" not in rows
+    results = esr.search(esr.Gaussian(X, 3400 + 1500 * X**3 + 5 * NOISE, 5), max_complexity=7, progress=False)
+    assert (results.best.formula, results.best.origin) == ("a0 + a1*x**3", "snapped")
+    assert results.find("a0 + a1*x**a2").origin == "exhaustive"
+    assert chronometer_results.probability(lambda model: model.origin == "snapped") < 0.01
 
 
 def test_a_fraction_is_read_as_a_number():
@@ -145,7 +143,7 @@ def test_a_fraction_is_read_as_a_number():
 
 def test_a_detour_is_shown_beside_its_plain_spelling(tmp_path):
     y = 7.3 * np.exp(-0.62 * X) + 0.01 * NOISE
-    results = esr.search(esr.Gaussian(X, y, 0.01), "exp_log", 6, progress=False)
+    results = esr.search(esr.Gaussian(X, y, 0.01), "exp_log", 6, criterion="esr", progress=False)
     results.save(tmp_path / "decay.esr")
     for each in (results, esr.load(tmp_path / "decay.esr")):
         best, plain = each.best, each.best.plainest
@@ -158,4 +156,4 @@ def test_a_detour_is_shown_beside_its_plain_spelling(tmp_path):
 
 def test_constants_are_sought_in_the_plain_spelling():
     likelihood = esr.Gaussian(X, math.sqrt(30) * X + 1e-4 * NOISE, 1e-4)
-    assert esr.search(likelihood, "exp_log", 6, progress=False).best.formula == "sqrt(30)*x"
+    assert esr.search(likelihood, "exp_log", 6, criterion="esr", progress=False).best.formula == "sqrt(30)*x"

@@ -13,6 +13,7 @@ from scipy import integrate, stats
 
 import bayes_esr as esr
 from bayes_esr.expressions import parse, resolve_operators
+from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.scoring import CRITERIA, Scorer
 
 CORE = resolve_operators("core")
@@ -53,9 +54,9 @@ def test_laplace_is_unchanged_by_units(quad, quad_data):
     assert log_z("a0 + a1*x*x", scaled, [1e-20, 1e-44]) == pytest.approx(expected, abs=1e-6)
 
 
-def test_mirror_modes_are_counted(quad, quad_data):
+def test_mirror_modes_are_counted_under_a_prior_on_the_parameters_as_written(quad, quad_data):
     x, y = quad_data
-    model = esr.fit("a0*a0*x*x", quad, start=[1], criterion="laplace")
+    model = esr.fit("a0*a0*x*x", quad, start=[1], criterion="laplace", parameter_prior="as-written")
     grid = np.linspace(-2, 2, 40001)
     log_density = stats.norm.logpdf(y, grid[:, None] ** 2 * x**2, 0.1).sum(axis=1)
     exact = math.log(np.trapezoid(np.exp(log_density) * stats.norm.pdf(grid, 0, default_widths(model)), grid))
@@ -119,7 +120,7 @@ def test_no_redundant_parameter_improves_a_score(scorers, pair, start):
     lean, padded = (parse(formula, ("x",), CORE) for formula in pair)
     counts = [sum(f"a{i}" in formula for i in range(3)) for formula in pair]
     starts = [np.ones(counts[0]), np.array(start[: counts[1]])]
-    optima = scorers[0].fit([lean, padded], starts, rounds=0)
+    optima = fit_from(scorers[0].fitter, [lean, padded], starts)
     for scorer in scorers:
         plain, redundant = scorer.score(optima)
         assert redundant.score > plain.score
@@ -156,7 +157,9 @@ def test_a_parameter_near_the_limits_of_floating_point_costs_what_it_should(base
     y = np.exp(-x)
     rate = -1 / np.log(base)
     # y = base**(rate*(x + 0)): the slopes by the logarithm of the base and by the offset are known.
-    model = esr.fit(f"a**({rate:.17g}*(x + b))", esr.Gaussian(x, y * np.exp(-0.5), 1e-6), start=[base, 0.5])
+    model = esr.fit(
+        f"a**({rate:.17g}*(x + b))", esr.Gaussian(x, y * np.exp(-0.5), 1e-6), start=[base, 0.5], criterion="esr"
+    )
     slopes = y * np.exp(-0.5) * np.array([rate * (x + 0.5), 0.5 * np.ones(12)]) / 1e-6
     assert model.parameter_cost == pytest.approx(np.log(2 * np.sqrt((slopes**2).sum(axis=1) / 12)).sum(), abs=1e-6)
 

@@ -5,6 +5,7 @@ import math
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from numpyro.infer.util import log_density
 from scipy import special, stats
@@ -72,8 +73,30 @@ def test_verify_flags_where_laplace_fails(roots):
     assert list(unsure.verdict) == ["inconclusive"]
 
 
+def test_the_numpyro_model_has_the_samplers_default_prior(roots):
+    model, normal = esr.fit("a0*a1**x", roots), np.array([0.3, -0.2, 0, 0])
+    density = Density([model.candidate], model.scorer)
+    member = density.members[0]
+    with jax.enable_x64(True):
+        theta, jacobian = density.values(member, normal)[:2], jax.jacfwd(density.values, 1)(member, normal)[:2, :2]
+        joint = float(log_density(model.to_numpyro(), (), {}, dict(zip(model.parameters, theta)))[0])
+    prior = stats.norm.logpdf(normal[:2]).sum() - np.linalg.slogdet(jacobian)[1]
+    assert joint == pytest.approx(
+        prior + stats.norm.logpdf(Y, np.sqrt(float(theta[0]) * float(theta[1]) ** X), 0.3).sum()
+    )
+
+
+def test_a_prior_beyond_single_precision_is_used_and_an_improper_one_refused(quad):
+    wide, narrow = (
+        esr.fit("a*x*x", quad, criterion="laplace", parameter_prior=dist.LogUniform(1 / a, a)) for a in (1e50, 1e5)
+    )
+    assert wide.score - narrow.score == pytest.approx(math.log(10), abs=0.01)
+    with pytest.raises(ValueError, match="improper"):
+        esr.fit("a*x*x", quad, criterion="laplace", parameter_prior=dist.ImproperUniform(dist.constraints.real, (), ()))
+
+
 def test_the_numpyro_model_is_the_samplers_density(roots):
-    model = esr.fit("a0*x**a1", roots, start=[4, 2])
+    model = esr.fit("a0*x**a1", roots, start=[4, 2], parameter_prior="as-written")
     theta, widths = np.array([3.5, 2.2]), 3 * np.array([*model.parameters.values()])
     likelihood = stats.norm.logpdf(Y, np.sqrt(3.5 * X**2.2), 0.3).sum()
     density = Density([model.candidate], model.scorer)

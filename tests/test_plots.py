@@ -7,6 +7,7 @@ import pytest
 
 import bayes_esr as esr
 from bayes_esr.expressions import parse
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.scoring import Candidate, Scorer
 
 
@@ -20,7 +21,19 @@ def model_of(formula, theta, likelihood, **nuisance):
     """With the parameters given rather than fitted, which needs no compiling."""
     scorer, ones = Scorer(likelihood, ()), np.ones(len(theta))
     tree = parse(formula, likelihood.variables)
-    candidate = Candidate(tree, np.array(theta, float), ones, np.diag(ones), 0, 0, 0, 0, "ok", nuisance)
+    candidate = Candidate(
+        tree,
+        np.array(theta, float),
+        ones,
+        np.diag(ones),
+        np.diag(ones / magnitude(np.array(theta, float))),
+        0,
+        0,
+        0,
+        0,
+        "ok",
+        nuisance,
+    )
     return esr.Model(candidate, scorer.fitter.domain, scorer)
 
 

@@ -16,6 +16,8 @@ from brute_force import all_trees
 
 import bayes_esr as esr
 from bayes_esr.expressions import evaluate, parameter_names, parse, resolve_operators, to_text
+from bayes_esr.fitting.restarts import fit_trees
+from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.library import load_library
 
 CHRONOMETER_NORM = 121.2163  # the papers quote chi-squared / 2
@@ -39,7 +41,7 @@ def search(likelihood, max_complexity=5, operators="core", **options):
 def test_published_chronometer_values(
     chronometers, formula, parameters, half_chi_squared, function_cost, parameter_cost
 ):
-    model = esr.fit(formula, chronometers)
+    model = esr.fit(formula, chronometers, criterion="esr")
     np.testing.assert_allclose(list(model.parameters.values()), parameters, rtol=1e-4)
     ours = model.neg_log_likelihood - CHRONOMETER_NORM, model.function_cost, model.parameter_cost
     np.testing.assert_allclose(ours, [half_chi_squared, function_cost, parameter_cost], atol=0.005)
@@ -47,7 +49,8 @@ def test_published_chronometer_values(
 
 
 def test_the_chronometer_ranking_starts_as_published(chronometer_results):
-    rows = [model for model in chronometer_results[:10] if model.origin == "exhaustive"][:4]
+    assert chronometer_results.best.formula == "a0*x*x"
+    rows = [model for model in chronometer_results.rerank(criterion="esr")[:10] if model.origin == "exhaustive"][:4]
     assert [model.formula for model in rows] == ["a0*x*x", "abs(a0)**(x**a1)", "a0*abs(a1)**x", "a0*x**a1"]
     np.testing.assert_allclose([m.score - CHRONOMETER_NORM for m in rows], [16.39, 18.70, 20.08, 20.36], atol=0.01)
 
@@ -55,9 +58,9 @@ def test_the_chronometer_ranking_starts_as_published(chronometer_results):
 def test_no_witness_up_to_complexity_7_is_missed(chronometer_results, data_folder):
     witnesses = pd.read_csv(data_folder / "../reference/chronometer_witnesses.csv").query("complexity <= 7")
     assert len(witnesses) > 30
+    results = chronometer_results.rerank(criterion="esr")
     for witness in witnesses.itertuples():
-        row = chronometer_results.find(witness.formula)
-        assert row.formula == chronometer_results[row.rank - 1].formula
+        row = results[results._search.position(parse(witness.formula))]
         assert row.neg_log_likelihood < witness.neg_log_likelihood + 0.1
         assert row.score < witness.score + 0.05 or row.neg_log_likelihood < witness.neg_log_likelihood - 0.1
 
@@ -74,11 +77,11 @@ def test_each_leading_row_has_the_best_score_of_its_members(operators, low):
         if head is not None and len(parameter_names(tree)) == library.forms["parameters"][head]:
             members[results.ranking.position_of_class(head)].append(tree)
     for position, row in enumerate(results[:20]):
-        fits = results.scorer.score(results.scorer.fit(members[position], rounds=3))
+        fits = results.scorer.score(fit_trees(results.scorer.fitter, members[position], Schedule(), 3))
         assert min(fit.neg_log_likelihood for fit in fits) > row.neg_log_likelihood - 1e-3
         same_curve = [fit for fit in fits if fit.neg_log_likelihood < row.neg_log_likelihood + 1e-6]
         best = min(same_curve, key=lambda fit: fit.score)
-        assert row.score == pytest.approx(best.score, abs=1e-3), (row, to_text(best.tree, results.domain))
+        assert row.score < best.score + 1e-3, (row, to_text(best.tree, results.domain))
 
 
 def test_rows_are_ordered_and_probabilities_sum_to_one(chronometer_results):

@@ -155,7 +155,15 @@ def test_any_row_survives(saved, tree, data):
     )
     table = numbers[1:].reshape(count + 2, count)
     *others, last = results.ranking.leaders
-    row = replace(last, tree=tree, theta=table[0], errors=table[1], covariance=table[2:], parameter_cost=numbers[0])
+    row = replace(
+        last,
+        tree=tree,
+        theta=table[0],
+        errors=table[1],
+        covariance=table[2:],
+        axes=table[2:].T,
+        parameter_cost=numbers[0],
+    )
     results.ranking = replace(results.ranking, leaders=(*others, row))
     results.save(saved.with_name("any.esr"))
     np.testing.assert_equal(vars(esr.load(saved.with_name("any.esr")).ranking.leaders[-1]), vars(row))

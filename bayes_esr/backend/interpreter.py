@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from bayes_esr.backend.programs import END, FIRST, LEFT, MIDDLE, OPERATION, RIGHT, TARGET, Programs
 from bayes_esr.expressions import Alphabet, Operator
-from bayes_esr.expressions.elementary import magnitude
+from bayes_esr.expressions.elementary import binary_scale, magnitude
 from bayes_esr.likelihoods import Function
 
 read = partial(lax.dynamic_index_in_dim, axis=0, keepdims=False, allow_negative_indices=False)
@@ -27,6 +27,14 @@ write = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=
 def _with_slopes(op: Operator, registers: Array, row: Array, number: Array) -> tuple[Array, Array, Array]:
     value, pull_back = jax.vjp(op.apply, *(read(registers, row[side]) for side in (LEFT, RIGHT)[: op.arity]))
     slopes = pull_back(jnp.ones_like(value))
+    return value, slopes[0], slopes[1] if op.arity == 2 else jnp.ones_like(value)
+
+
+def _with_scaled_slopes(op: Operator, registers: Array, row: Array, number: Array) -> tuple[Array, Array, Array]:
+    """Give each slope in units of its argument's and its result's sizes, where it cannot leave float64's range."""
+    args = [read(registers, row[side]) for side in (LEFT, RIGHT)[: op.arity]]
+    value, pull_back = jax.vjp(op.apply, *args)
+    slopes = [slope * binary_scale(arg)[0] for slope, arg in zip(pull_back(binary_scale(value)[1]), args)]
     return value, slopes[0], slopes[1] if op.arity == 2 else jnp.ones_like(value)
 
 
@@ -45,21 +53,41 @@ _vanishing.defjvp(lambda primals, tangents: (_vanishing(primals[0]), tangents[0]
 
 
 class Interpreter:
-    """Evaluates programs in one alphabet. With `curved`, the polynomial is of second order, not first."""
+    """Evaluates programs in one alphabet.
 
-    def __init__(self, alphabet: Alphabet, temporaries: int, curved: bool) -> None:
-        self.alphabet, self.temporaries, self.curved = alphabet, temporaries, curved
-        self._branches: list[Callable[..., Any]] = [*(partial(_with_slopes, op) for op in alphabet.operators), _load]
+    Args:
+        curved: the polynomial is of second order, not first.
+        scaled: keep slopes such as that of inv(u) at 1e200, which is below float64's range by itself. Screening
+            goes without, for speed.
+    """
+
+    def __init__(self, alphabet: Alphabet, temporaries: int, curved: bool, scaled: bool = True) -> None:
+        self.alphabet, self.temporaries, self.curved, self.scaled = alphabet, temporaries, curved, scaled
+        branch = _with_scaled_slopes if scaled else _with_slopes
+        self._branches: list[Callable[..., Any]] = [*(partial(branch, op) for op in alphabet.operators), _load]
 
     def function(
-        self, program: Programs, theta: Array, step: Array, units: Any = 1.0, at_rest: bool = True
+        self,
+        program: Programs,
+        theta: Array,
+        step: Array,
+        units: Any = 1.0,
+        at_rest: bool = True,
+        basis: Array | None = None,
     ) -> Function:
         """The program with parameters theta + step * units, to first (or second) order in `step`.
 
-        `at_rest` promises that the step is zero, and is there only to be differentiated by.
+        `at_rest` promises that the step is zero, and is there only to be differentiated by. With a `basis`,
+        `step` is along its columns. Their slopes are then combined at each point, before any sum over the points can
+        lose what cancels between them.
         """
-        vectors = (list(theta), list(step), list(jnp.broadcast_to(units, theta.shape)))
+        vectors = (
+            list(theta),
+            list(step if basis is None else jnp.sum(basis * step, axis=1)),
+            list(jnp.broadcast_to(units, theta.shape)),
+        )
         slots, steps, sizes = ([lax.select_n(owner, *vector) for owner in program.owner] for vector in vectors)
+        weights = [size * binary_scale(slot)[1] for size, slot in zip(sizes, slots)] if self.scaled else sizes
 
         def apply(*columns: Array) -> Array:
             # The product makes a JAX array of any NumPy one that a user's vmap holds, which custom_jvp needs.
@@ -69,12 +97,15 @@ class Interpreter:
             )
             value, *terms = self._terms(())(program, leaves)
             # The units come first: the slope by a parameter of 1e-200 would overflow in any other product.
-            change = sum((term * size * move for term, size, move in zip(terms, sizes, steps)), jnp.zeros_like(value))
+            slopes, moves = [term * weight for term, weight in zip(terms, weights)], steps
+            if basis is not None:
+                rows = jnp.stack([lax.select_n(owner, *basis) for owner in program.owner])
+                rows = rows.reshape(*rows.shape, *(1,) * value.ndim)
+                slopes, moves = list(jnp.sum(rows * jnp.stack(slopes)[:, None], axis=0)), list(step)
+            change = sum((slope * move for slope, move in zip(slopes, moves)), jnp.zeros_like(value))
             if self.curved and slots:
-                size, move = jnp.stack(sizes), jnp.stack(steps)
-                second = (
-                    terms[-1] * jnp.repeat(size / magnitude(jnp.stack(slots)), len(size)) * jnp.tile(size, len(size))
-                )
+                relative, move = jnp.stack(sizes) / magnitude(jnp.stack(slots)), jnp.stack(steps)
+                second = terms[-1] * jnp.repeat(relative, len(slots)) * jnp.tile(jnp.stack(weights), len(slots))
                 change += jnp.sum(second * jnp.outer(move, move).ravel(), axis=-1) / 2
             return value + (_vanishing(change) if at_rest else change)
 
@@ -141,10 +172,12 @@ class Interpreter:
             value, slopes = run(stacked)
             terms = list(slopes.reshape(len(slopes), *shape))
         # A slope that is not finite where the value is, as that of sqrt(a*x) at x = 0, is 0 times infinity.
+        # A value that has overflowed is undefined, or a likelihood could take it for a real one, as in 1/f.
+        value = jnp.where(jnp.isinf(value), jnp.nan, value)
         return value.reshape(shape), *(jnp.where(jnp.isfinite(term), term, 0) for term in terms)
 
     def _run(self, program: Programs, leaves: Array) -> tuple[Array, Array]:
-        """The value, shape (points,), and its derivative by each slot, shape (slots, points)."""
+        """The value, shape (points,), and its derivative by each slot, shape (slots, points), perhaps scaled."""
         slot = jnp.arange(len(leaves) - len(self.alphabet.variables))[:, None]
 
         def execute(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -160,4 +193,4 @@ class Interpreter:
         is_used = slot < read(program.instructions, program.length - 1)[END]
         slopes = jnp.broadcast_to(is_used.astype(float), (len(slot), leaves.shape[1]))
         registers, slopes = lax.fori_loop(0, program.length, execute, (registers, slopes))
-        return registers[0], slopes
+        return registers[0], slopes * binary_scale(registers[0])[0] if self.scaled else slopes

@@ -46,6 +46,20 @@ class Source(NamedTuple):
     def slots(self) -> np.ndarray:
         return np.count_nonzero(self.codes == PARAMETER, axis=1)
 
+    def logarithmic(self, alphabet: Alphabet) -> np.ndarray:
+        """Flag, by slot, the parameters that are the base of a power or the argument of a logarithm."""
+        codes, rows = self.codes, np.arange(len(self.codes))
+        takes_log = np.array([False] * alphabet.first_operator + [op.logarithmic for op in alphabet.operators])
+        slots = np.where(codes == PARAMETER, np.cumsum(codes == PARAMETER, axis=1, dtype=np.int8), 0)  # from 1
+        flags = np.zeros((len(codes), 1 + int(slots.max(initial=0))), bool)
+        stack, height = np.zeros((len(codes), codes.shape[1] + 1), np.int8), np.zeros(len(codes), int)
+        for code, slot in zip(codes.T, slots.T):
+            height -= alphabet.arities[code]
+            flags[rows, stack[rows, height]] |= takes_log[code]
+            stack[rows, height] = slot
+            height += code != PAD
+        return flags[:, 1:]
+
     def parameters(self) -> np.ndarray:
         if self.owner is None:
             return self.slots()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from bayes_esr.display.digits import shown_parameters, significant
 from bayes_esr.results.function import FIELDS, FittedFunction
 from bayes_esr.results.table import FunctionTable
+from bayes_esr.scoring.audit import Goodness
 
 
 class Row(NamedTuple):
@@ -57,13 +58,37 @@ def _probability(value: float) -> str:
 
 def _remark(model: FittedFunction) -> str:
     origin = {"evolved": "evolved (not exhaustive)", "snapped": "snapped"}.get(model.origin)
-    return ", ".join(filter(None, [None if model.status == "ok" else model.status, origin]))
+    return ", ".join(
+        filter(
+            None,
+            [
+                None if model.status == "ok" else model.status,
+                "" if model.candidate.converged else "not converged",
+                origin,
+            ],
+        )
+    )
 
 
 def columns(models: Iterable[FittedFunction]) -> dict[str, list[str]]:
     """The cells of each column by field, its heading first. Columns with nothing to show are left out."""
     cells = zip(HEADINGS, *map(Row.of, models))
     return {name: list(column) for name, column in zip(Row._fields, cells) if any(column[1:]) or name == "formula"}
+
+
+def cautions(model: FittedFunction, goodness: Goodness) -> list[str]:
+    """Return the reasons not to trust one fit, as sentences."""
+    lines, formula = [], _printable(model.formula)
+    if not model.candidate.converged:
+        lines.append(f"The fit of {formula} did not converge, so its parameters and errors may be wrong.")
+    if goodness.is_bad:
+        lines.append(
+            f"{formula} fits badly, or the errors are too small: chi-squared is {goodness.chi_squared:.5g} on "
+            f"{goodness.degrees_of_freedom} degrees of freedom."
+        )
+    if model.status == "undefined" and math.isfinite(model.neg_log_likelihood) and goodness.degrees_of_freedom < 0:
+        lines.append(f"{formula} has no score: its parameters leave no degree of freedom from which to fit the noise.")
+    return lines
 
 
 def notes(results: FunctionTable) -> list[str]:
@@ -77,10 +102,12 @@ def notes(results: FunctionTable) -> list[str]:
         lines.append(f"The best function is more plainly written {plain.formula}{values} (score {plain.score}).")
     if goodness.p_value is not None:
         fit = f"Best: chi-squared {goodness.chi_squared:.4g} on {goodness.degrees_of_freedom} degrees of freedom"
-        warning = " Even the best function fits badly, or the errors are too small." * (goodness.p_value < 1e-3)
+        warning = " Even the best function fits badly, or the errors are too small." * goodness.is_bad
         lines.append(f"{fit} (p = {goodness.p_value:.2g}).{warning}")
     if best.nuisance:
         lines.append("Best: " + ", ".join(f"{name} = {value:.6g}" for name, value in best.nuisance.items()) + ".")
+    if not best.candidate.converged:
+        lines.append("The fit of the best function did not converge.")
     if best.status == "singular":
         lines.append("The data do not fix every parameter of the best function.")
     if any(each.origin == "evolved" for each in results.ranking.leaders):

@@ -92,7 +92,8 @@ def _power_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> t
     value = _power(u, v)
     # At u = 0 both slopes are taken as 0, so that x**a has a gradient on data that include the origin.
     safe = jnp.where(u == 0, 1, u)
-    return value, v * _quotient(value, safe) * tangents[0] + value * jnp.where(u == 0, 0, _log_abs(u)) * tangents[1]
+    relative = v * (_quotient(jnp.ones_like(u), safe) * tangents[0]) + jnp.where(u == 0, 0, _log_abs(u)) * tangents[1]
+    return value, value * relative
 
 
 def quotient(u: Any, v: Any) -> Any:
@@ -116,3 +117,16 @@ def power(u: Any, v: Any) -> Any:
 def magnitude(theta: Any) -> Any:
     """The size of each parameter, which makes steps and curvatures independent of the data's units."""
     return abs(theta) + (theta == 0)
+
+
+def binary_scale(u: Array) -> tuple[Array, Array]:
+    """Return the power of two next below |u|, or 1 for zero, and its reciprocal. Multiplying by either is exact."""
+    if u.dtype != jnp.float64:
+        return jnp.ones_like(u), jnp.ones_like(u)
+    exponent = lax.bitcast_convert_type(lax.stop_gradient(jnp.abs(u)), jnp.int64) >> _MANTISSA_BITS
+    exponent = jnp.where(exponent == 0, _EXPONENT_BIAS, jnp.minimum(exponent, 2 * _EXPONENT_BIAS - 1))
+    scale, reciprocal = (
+        lax.bitcast_convert_type(each << _MANTISSA_BITS, jnp.float64)
+        for each in (exponent, 2 * _EXPONENT_BIAS - exponent)
+    )
+    return scale, reciprocal

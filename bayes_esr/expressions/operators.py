@@ -28,6 +28,9 @@ class Operator:
             lets starting points pass through the data.
         absolute: the first argument is taken in absolute value, and is exported so where it can be negative.
         positive: whether the result is never negative "always", or when the arguments are ("inherited").
+        degree: the operator raises its argument to this fixed power.
+        logarithmic: it depends on its first argument only through the logarithm of its size.
+        period: it repeats after this much. Fits then start from a periodogram, and keep phases within a turn.
         symbol: what function priors count it as; by default its name.
     """
 
@@ -40,6 +43,9 @@ class Operator:
     positive: Literal["always", "inherited", None] = field(default=None, compare=False, repr=False)
     commutative: bool = field(default=False, compare=False, repr=False)
     symbol: str = field(default="", compare=False, repr=False)
+    degree: float | None = field(default=None, compare=False, repr=False)
+    logarithmic: bool = field(default=False, compare=False, repr=False)
+    period: float | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "symbol", self.symbol or self.name)
@@ -87,8 +93,8 @@ ADD = _exact("+", arithmetic.add, arithmetic.sub, arithmetic.sub, positive="inhe
 SUBTRACT = _exact("-", arithmetic.sub, arithmetic.add, lambda t, u: u - t)
 MULTIPLY = _exact("*", arithmetic.mul, arithmetic.truediv, arithmetic.truediv, positive="inherited", commutative=True)
 DIVIDE = _exact("/", quotient, arithmetic.mul, lambda t, u: u / t, positive="inherited")
-POWER = Operator("pow", 2, power, arithmetic.pow, _POWER_INVERSES, absolute=True, positive="always")
-INVERSE = _exact("inv", lambda u: quotient(1, u), lambda t: 1 / t, positive="inherited")
+POWER = Operator("pow", 2, power, arithmetic.pow, _POWER_INVERSES, absolute=True, positive="always", logarithmic=True)
+INVERSE = _exact("inv", lambda u: quotient(1, u), lambda t: 1 / t, positive="inherited", degree=-1)
 
 # These two come only from typed formulas: `-u`, and `u**n` for a whole number n, which keeps the sign of u.
 NEGATE = _exact("unary -", arithmetic.neg, arithmetic.neg, symbol="-")
@@ -105,14 +111,22 @@ OPERATORS = {
             lambda t: _positive(t) ** 2,
             absolute=True,
             positive="always",
+            degree=0.5,
         ),
-        _exact("square", lambda u: u**2, _array("sqrt"), positive="always"),
-        _exact("cube", lambda u: u**3, _array("cbrt"), positive="inherited"),
+        _exact("square", lambda u: u**2, _array("sqrt"), positive="always", degree=2),
+        _exact("cube", lambda u: u**3, _array("cbrt"), positive="inherited", degree=3),
         _unary("exp", exponential, _sympy("exp"), lambda t: log_abs(_positive(t)), positive="always"),
-        _unary("log", log_abs, _sympy("log"), _array("exp"), absolute=True),
-        _unary("log10", lambda u: log_abs(u) / math.log(10), _sympy("log", 10), lambda t: 10**t, absolute=True),
-        _unary("sin", _array("sin"), _sympy("sin"), _array("arcsin")),
-        _unary("cos", _array("cos"), _sympy("cos"), _array("arccos")),
+        _unary("log", log_abs, _sympy("log"), _array("exp"), absolute=True, logarithmic=True),
+        _unary(
+            "log10",
+            lambda u: log_abs(u) / math.log(10),
+            _sympy("log", 10),
+            lambda t: 10**t,
+            absolute=True,
+            logarithmic=True,
+        ),
+        _unary("sin", _array("sin"), _sympy("sin"), _array("arcsin"), period=2 * math.pi),
+        _unary("cos", _array("cos"), _sympy("cos"), _array("arccos"), period=2 * math.pi),
         _unary("tanh", _array("tanh"), _sympy("tanh"), _array("arctanh"), positive="inherited"),
         _unary("abs", abs, abs, _positive, positive="always"),
     )

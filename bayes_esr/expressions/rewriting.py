@@ -1,11 +1,25 @@
 """Small rewrites that keep a tree's value and need no SymPy."""
 
+from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import reduce
+
+import numpy as np
 
 from bayes_esr.expressions import Call, Domain, Number, Tree
-from bayes_esr.expressions.operators import ADD, DIVIDE, INTEGER_POWER, INVERSE, MULTIPLY, NEGATE, POWER, SUBTRACT
-from bayes_esr.expressions.tree import can_be_negative, complexity, is_constant
+from bayes_esr.expressions.operators import (
+    ADD,
+    DIVIDE,
+    INTEGER_POWER,
+    INVERSE,
+    MULTIPLY,
+    NEGATE,
+    POWER,
+    SUBTRACT,
+    Operator,
+)
+from bayes_esr.expressions.tree import Parameter, Variable, can_be_negative, complexity, evaluate, is_constant, nodes
 
 ZERO, ONE = Number(Fraction(0)), Number(Fraction(1))
 
@@ -86,3 +100,61 @@ def _shorter(call: Call, domain: Domain) -> Tree | None:
         # Here |u|**n is the ordinary power, which is how its text reads back.
         return u if v == ONE else Call(INTEGER_POWER, (u, v))
     return None
+
+
+def with_numbers(tree: Tree, points: Mapping[str, np.ndarray]) -> list[Tree]:
+    """Return other spellings of a tree that has no numbers: x/x is 1, and then x*x*x is x**3 and x + x is 2*x.
+
+    A subtree without parameters counts as a number if it has one simple value at all these `points`.
+    """
+    if sum(type(node) is Variable for node in nodes(tree)) < 2:
+        return []
+    folded = _folded(tree, points)
+    return [each for each in dict.fromkeys([folded, _collected(folded)]) if each != tree]
+
+
+def _folded(tree: Tree, points: Mapping[str, np.ndarray]) -> Tree:
+    kinds = [type(node) for node in nodes(tree)]
+    if not isinstance(tree, Call) or kinds.count(Variable) < 2:
+        return tree
+    if Parameter not in kinds:
+        values = evaluate(tree, points)
+        first = float(values[0])
+        if abs(first) < 1e6 and abs(values[-1] - first) < 1e-12 and np.abs(values - first).max() < 1e-12:
+            number = Fraction(first).limit_denominator(64)
+            if abs(number - first) < 1e-12:
+                return Number(number)
+    return Call(tree.operator, tuple([_folded(arg, points) for arg in tree.args]))
+
+
+def _operands(tree: Tree, direct: Operator, inverse: Operator, sign: int, found: Counter[Tree]) -> Counter[Tree]:
+    """Count the terms of a sum or the factors of a product, negatively where they are subtracted or divided by."""
+    if isinstance(tree, Call) and (tree.operator is direct or tree.operator is inverse):
+        _operands(tree.args[0], direct, inverse, sign, found)
+        return _operands(tree.args[1], direct, inverse, sign if tree.operator is direct else -sign, found)
+    if isinstance(tree, Call) and tree.operator is INVERSE and direct is MULTIPLY:
+        return _operands(tree.args[0], direct, inverse, -sign, found)
+    found[_collected(tree)] += sign
+    return found
+
+
+def _collected(tree: Tree) -> Tree:
+    if not isinstance(tree, Call):
+        return tree
+    is_sum = tree.operator is ADD or tree.operator is SUBTRACT
+    if is_sum or tree.operator is MULTIPLY or tree.operator is DIVIDE or tree.operator is INVERSE:
+        direct, inverse = (ADD, SUBTRACT) if is_sum else (MULTIPLY, DIVIDE)
+        counts = _operands(tree, direct, inverse, 1, Counter())
+        if all(counts.values()) and max(map(abs, counts.values())) > 1:
+
+            def repeated(operand: Tree, count: int) -> Tree:
+                args = (Number(Fraction(count)), operand)
+                return operand if count == 1 else Call(MULTIPLY, args) if is_sum else Call(INTEGER_POWER, args[::-1])
+
+            first, *rest = counts.items()
+            return reduce(
+                lambda u, v: Call(direct if v[1] > 0 else inverse, (u, repeated(v[0], abs(v[1])))),
+                rest,
+                repeated(*first),
+            )
+    return Call(tree.operator, tuple([_collected(arg) for arg in tree.args]))

@@ -11,12 +11,14 @@ from bayes_esr.backend.interpreter import Interpreter
 from bayes_esr.backend.kernel_cache import SharedKernels
 from bayes_esr.backend.programs import Programs, Shape, Source
 from bayes_esr.expressions import Alphabet
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.fitting import kernels
 from bayes_esr.fitting.batches import Batch, Plan, run_batches
 from bayes_esr.fitting.kernel_keys import objective_key, operators_key
-from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
+from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished, Preconditioner
 from bayes_esr.fitting.objective import Objective
-from bayes_esr.fitting.starts import POOL, Draws, draw, nearby
+from bayes_esr.fitting.optimiser import LARGEST
+from bayes_esr.fitting.starts import POOL, Draws, draw, nearby, pinned
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.machine import cores
 
@@ -26,7 +28,7 @@ _MORE_STEPS = 40
 
 
 class Round(NamedTuple):
-    """One race from fresh starts. `length` multiplies its standard number of steps."""
+    """One batch of fresh starts for each function. `length` multiplies its standard number of steps."""
 
     seed: tuple[int, ...]
     sketch: tuple[np.ndarray, np.ndarray]
@@ -34,14 +36,15 @@ class Round(NamedTuple):
     length: float = 1
     is_long: bool = False  # it has enough functions to repay a kernel for each number of parameters
     is_local: bool = False  # it searches only around the incumbents
+    is_pinned: bool = False  # every start keeps those of the incumbent's parameters that are not NaN
 
     def draws(self, slots: int, rows: int) -> Draws:
         table = draw(self.seed, self.sketch, slots, rows)
-        return nearby(table, self.seed) if self.is_local else table
+        return nearby(table, self.seed) if self.is_local else pinned(table) if self.is_pinned else table
 
 
 class Fits(NamedTuple):
-    """The winners of a race, one for each function."""
+    """The best fit that a round found for each function."""
 
     theta: np.ndarray  # (functions, width), padded with ones
     nuisance: np.ndarray  # coordinates of the free nuisances
@@ -97,10 +100,10 @@ class Engine:
 
     def multistart_from(self, shape: Shape, lanes: int, count: np.int32, *args: Any) -> Fits:
         """`multistart_kernel` on one batch, of which the first `count` programs are real."""
-        kernel = partial(kernels.multistart_kernel, self.objective, self._interpreter(shape), lanes)
-        key = ("race", self._language, self.objective.form, shape, lanes, args[-1].shape)
+        kernel = partial(kernels.multistart_kernel, self.objective, self._interpreter(shape, scaled=False), lanes)
+        key = ("multistart", self._language, self.objective.form, shape, lanes, args[-1].shape)
         solution = self._kernels[shape.slots > 0].call(key, kernel, count, *args, may_reorder=True)
-        position, (cost, _, curvature), tried, agreeing = jax.tree.map(lambda x: np.asarray(x)[:count], solution)
+        position, (cost, _, curvature), tried, agreeing, _ = jax.tree.map(lambda x: np.asarray(x)[:count], solution)
         return Fits(
             theta=position[:, : shape.slots],
             nuisance=position[:, shape.slots :],
@@ -155,21 +158,44 @@ class Engine:
         widths: np.ndarray | None = None,
         penalty: Penalty = NORMAL_PENALTY,
         additive: bool = False,
+        matrices: np.ndarray | None = None,
     ) -> list[Polished]:
-        """Each function's nearest optimum, with the exact Hessian there. Where `widths` are finite, the
-        parameter divided by its width has the prior `penalty`, and the optimum is the posterior's.
-        `additive` steps let a factor change its sign, where the default ones follow curved valleys better."""
+        """Find each function's nearest optimum, with the exact Hessian there.
+
+        Args:
+            widths: where finite, the parameter divided by its width has the prior `penalty`, and the optimum is
+                the posterior's.
+            additive: take steps that let a factor change its sign. The default ones follow curved valleys better.
+            matrices: for each function, the relative changes of its parameters along which to step, as columns.
+        """
         counts = source.parameters()
         results: list[Any] = [None] * len(counts)
 
         def run(batch: Batch) -> None:
             filled, shape, width = batch.filled, batch.shape, batch.shape.slots
-            start = np.concatenate([_widened(theta[filled], width, 1), nuisance[filled]], axis=1)
+            first = _widened(theta[filled], width, 1).clip(-LARGEST, LARGEST)
+            sizes, origin, matrix = (
+                np.ones_like(first),
+                np.zeros_like(first),
+                np.tile(np.eye(width), (len(filled), 1, 1)),
+            )
+            if matrices is not None:
+                shared = min(width, matrices.shape[1])
+                matrix[:, :shared, :shared] = matrices[filled, :shared, :shared]
+                sizes, origin, first = magnitude(first), np.sign(first), origin
+            start = np.concatenate([first, nuisance[filled]], axis=1)
             scales = _widened(np.empty((len(filled), 0)) if widths is None else widths[filled], width, np.inf)
-            kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape), penalty)
+            kernel = partial(kernels.polish_kernel, self.objective, self._interpreter(shape, scaled=True), penalty)
             programs = batch.programs(source, self.alphabet, shape)
-            programs.is_scale[:] &= not additive
-            args = (np.int32(len(batch.members)), np.int32(steps), programs, start, scales)
+            programs.is_scale[:] &= not additive and matrices is None
+            args = (
+                np.int32(len(batch.members)),
+                np.int32(steps),
+                programs,
+                start,
+                scales,
+                Preconditioner(sizes, origin, matrix),
+            )
             if penalty is NORMAL_PENALTY:
                 found = self._kernels[True].call(("polish", self._language, self.objective.form, shape), kernel, *args)
             else:
@@ -183,6 +209,8 @@ class Engine:
                     found.cost[rows].tolist(),
                     found.hessian[np.ix_(rows, every, every)],
                     found.gauss_newton[np.ix_(rows, free, free)],
+                    found.basis[rows, :count, :count],
+                    found.decrease[rows].tolist(),
                     found.penalty[rows].tolist(),
                     found.penalty_curvature[rows, :count],
                 )
@@ -200,8 +228,8 @@ class Engine:
         run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
         return results
 
-    def _interpreter(self, shape: Shape) -> Interpreter:
-        return Interpreter(self.alphabet, shape.temporaries, curved=False)
+    def _interpreter(self, shape: Shape, scaled: bool) -> Interpreter:
+        return Interpreter(self.alphabet, shape.temporaries, curved=False, scaled=scaled)
 
 
 def _even(slots: int) -> int:

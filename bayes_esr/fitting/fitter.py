@@ -21,17 +21,20 @@ from bayes_esr.expressions import (
 from bayes_esr.expressions.operators import INTEGER_POWER, MULTIPLY, POWER
 from bayes_esr.fitting.checks import Trial, check_likelihood
 from bayes_esr.fitting.engine import Engine, Fits, Round
+from bayes_esr.fitting.periodogram import Peaks, Periodogram
 from bayes_esr.likelihoods import Likelihood
 
-_SKETCHED = 128  # points
+_SKETCHED, _FEW = 128, 16  # points
 
 
 class Fitter:
-    """A likelihood's two engines: `rough`, on its stand-in if it has one, and `whole`, on all its data."""
+    """A likelihood's two engines: `surrogate`, on its stand-in if it has one, and `full`, on all its data."""
 
     def __init__(self, likelihood: Likelihood, operators: tuple[Operator, ...], trial: Trial) -> None:
         self.likelihood, self.domain, self.signature = likelihood, trial.domain, trial.signature
         self.alphabet = Alphabet(likelihood.variables, (*operators, INTEGER_POWER))
+        self.is_periodic = any(op.period for op in operators)
+        self.peaks: dict[bytes, Peaks] = {}  # of the periodogram, for each coordinate that has been searched
         self._kernels = Kernels()
         self.full = Engine(likelihood, self.alphabet, trial.work)
         with jax.enable_x64(True):
@@ -52,6 +55,26 @@ class Fitter:
             np.argsort(x[:, 0], kind="stable")[np.linspace(0, len(x) - 1, min(len(x), _SKETCHED)).round().astype(int)]
         ]
 
+    @cached_property
+    def few_points(self) -> dict[str, np.ndarray]:
+        """Fewer still, by variable."""
+        rows = np.linspace(0, len(self.sample) - 1, min(len(self.sample), _FEW)).round().astype(int)
+        return dict(zip(self.domain.names, np.ascontiguousarray(self.sample[rows].T)))
+
+    @cached_property
+    def extremes(self) -> dict[str, np.ndarray]:
+        """The sample, with the points at which each variable is least, greatest and nearest 0, by variable."""
+        x = self.likelihood.x
+        points = np.concatenate([self.sample, x[x.argmin(axis=0)], x[x.argmax(axis=0)], x[np.abs(x).argmin(axis=0)]])
+        return dict(zip(self.domain.names, np.ascontiguousarray(points.T)))
+
+    @cached_property
+    def periodogram(self) -> Periodogram:
+        round_, specs, free = self.round(full=True), self.likelihood.nuisance, self.full.objective.free
+        nuisance = {name: spec.start for name, spec in specs.items()}
+        nuisance |= {name: np.exp(u) if specs[name].logarithmic else u for name, u in zip(free, round_.nuisance)}
+        return Periodogram(self.likelihood, float(np.median(round_.sketch[1])), nuisance)
+
     def source(self, trees: Sequence[Tree]) -> Source:
         return to_source(trees, self.alphabet)
 
@@ -64,12 +87,12 @@ class Fitter:
         self.full.polish(self.source([Parameter("a0")]), np.ones((1, 1)), self.full.objective.start[None], steps=1)
 
     def round(self, *seed: int, length: float = 1, full: bool = False) -> Round:
-        """The settings of one race, for the rough engine or the whole one."""
+        """Return the settings of one round, for the surrogate's engine or the full one."""
         sketch, nuisance = self._pilot
         return Round(seed, sketch, self.full_nuisance(nuisance[None])[0] if full else nuisance, length)
 
     def full_nuisance(self, rough: np.ndarray) -> np.ndarray:
-        """Rows of the rough engine's nuisance coordinates, as starts for the whole engine."""
+        """Convert rows of the surrogate's nuisance coordinates to starts for the full engine."""
         starts = np.tile(self.full.objective.start, (len(rough), 1))
         for column, name in enumerate(self.full.objective.free):
             if name in self.surrogate.objective.free:
@@ -79,7 +102,7 @@ class Fitter:
     def multistart(
         self, source: Source, seed: tuple[int, ...], rounds: int, incumbents: np.ndarray | None = None
     ) -> Fits:
-        """Several rounds on the rough engine, each from the winners of the last."""
+        """Run several rounds on the surrogate, each from the winners of the last."""
         fits = self.surrogate.multistart(source, self.round(*seed, 0), incumbents)
         for number in range(1, rounds):
             index = np.flatnonzero(~fits.settled)

@@ -1,4 +1,4 @@
-"""The three compiled steps of a fit, each over a batch of programs: starts, the race, and the polish."""
+"""The three compiled steps of a fit, each over a batch of programs: starts, multistart optimisation, and the polish."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +17,7 @@ from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.fitting.objective import Objective, QuadraticModel
 from bayes_esr.fitting.optimiser import LARGEST, Problem, Solution, multistart
 from bayes_esr.fitting.starts import Draws, make_starts
+from bayes_esr.likelihoods import Function
 
 _MULTISTART_TOLERANCE = 2e-3  # nats
 _POLISH_TOLERANCE = 1e-10
@@ -24,17 +25,38 @@ _POLISH_TOLERANCE = 1e-10
 
 @partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Polished")
 class Polished(NamedTuple):
-    """An optimum. Curvatures are in the units of `QuadraticModel`."""
+    """An optimum. Its curvatures are per step along each column of `basis`, and per unit of a nuisance's coordinate."""
 
     position: Any  # the parameters, then the coordinates of all the nuisances
     cost: Any  # -log L
     hessian: Any  # its exact Hessian
     gauss_newton: Any  # the Gauss-Newton matrix, without the profiled nuisances; singular if a parameter is redundant
+    basis: Any  # columns of relative changes in the parameters; the identity unless the fit was preconditioned
+    decrease: Any  # as in `Solution`
     penalty: Any  # -log of the parameters' prior, if one was given
     penalty_curvature: Any  # by parameter
 
 
-def _over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
+class Preconditioner(NamedTuple):
+    """The coordinates z in which a polish works: the parameters are ``sizes * (origin + matrix @ z)``."""
+
+    sizes: Any
+    origin: Any
+    matrix: Any
+
+    def parameters(self, z: Array) -> Array:
+        return self.sizes * (self.origin + jnp.sum(self.matrix * z, axis=1))
+
+    def basis(self, z: Array) -> Array:
+        """Return the relative changes of the parameters for a relative change of each coordinate, as columns."""
+        return self.matrix * magnitude(z) * (self.sizes / magnitude(self.parameters(z)))[:, None]
+
+    def function(self, interpreter: Interpreter, program: Programs, z: Array, step: Array, _: Array) -> Function:
+        theta = self.parameters(z)
+        return interpreter.function(program, theta, step, magnitude(theta), basis=self.basis(z))
+
+
+def over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
     """`one` for the first `count` programs. A CPU takes them in turn, so that its branches are real ones."""
     if compiling.in_lockstep():
         return jax.vmap(one)(*batched)
@@ -52,7 +74,7 @@ def starts_kernel(
     alphabet: Alphabet, temporaries: int, count: Array, draws: Draws, programs: Programs, incumbents: Array
 ) -> Array:
     """Shape (programs, starts, slots)."""
-    return _over_batch(partial(make_starts, alphabet, temporaries, draws), count, programs, incumbents)
+    return over_batch(partial(make_starts, alphabet, temporaries, draws), count, programs, incumbents)
 
 
 def _bounds(objective: Objective, low: Array, high: Array) -> Array:
@@ -73,12 +95,12 @@ def multistart_kernel(
     def one(program: Programs, starts: Array) -> Solution:
         evaluate = partial(objective.gauss_newton, partial(interpreter.function, program))
         if not starts.shape[1]:
-            return Solution(starts[0], evaluate(starts[0]), jnp.array(1), jnp.array(1))
+            return Solution(starts[0], evaluate(starts[0]), jnp.array(1), jnp.array(1), jnp.zeros(()))
         largest = jnp.full(len(program.owner), LARGEST)
         problem = Problem(evaluate, program.is_scale, _bounds(objective, -largest, largest), _MULTISTART_TOLERANCE)
         return multistart(problem, starts, lanes, steps)
 
-    return _over_batch(one, count, programs, starts)
+    return over_batch(one, count, programs, starts)
 
 
 class Penalty(NamedTuple):
@@ -105,11 +127,15 @@ def polish_kernel(
     programs: Programs,
     starts: Array,
     widths: Array,
+    preconditioners: Preconditioner,
 ) -> Polished:
-    """From one start each to the optimum of L, or of L times the prior where `widths` are finite."""
+    """From one start each to the optimum of L, or of L times the prior where `widths` are finite.
+
+    The starts are in the preconditioners' coordinates, which must be the parameters themselves under a prior.
+    """
     curved = Interpreter(interpreter.alphabet, interpreter.temporaries, curved=True)
 
-    def one(program: Programs, start: Array, widths: Array) -> Polished:
+    def one(program: Programs, start: Array, widths: Array, preconditioner: Preconditioner) -> Polished:
         slots, has_prior = len(widths), jnp.isfinite(widths)
 
         def penalise(position: Array) -> tuple[Array, Array, Array]:
@@ -124,7 +150,7 @@ def polish_kernel(
             return jnp.sum(cost), gradient, curvature
 
         def evaluate(position: Array) -> QuadraticModel:
-            local = objective.gauss_newton(partial(interpreter.function, program), position)
+            local = objective.gauss_newton(partial(preconditioner.function, interpreter, program), position)
             cost, *by_parameter = penalise(position)
             gradient, curvature = (jnp.pad(part, (0, len(position) - slots)) for part in by_parameter)
             return QuadraticModel(
@@ -135,11 +161,14 @@ def polish_kernel(
         high = jnp.where(has_prior, jnp.minimum(penalty.high * widths, LARGEST), LARGEST)
         problem = Problem(evaluate, program.is_scale, _bounds(objective, low, high), _POLISH_TOLERANCE)
         solution = multistart(problem, start[None], 1, steps)
-        position, local = objective.exact(partial(curved.function, program), solution.position)
+        position, local = objective.exact(partial(preconditioner.function, curved, program), solution.position)
         cost, _, curvature = penalise(position)
         # Where a second derivative is not finite, Gauss-Newton's stands for it. Unknown, it would cost nothing.
         spare = jnp.pad(solution.local.curvature[:slots, :slots], (0, len(position) - slots))
         hessian = jnp.where(jnp.isfinite(local.curvature), local.curvature, spare)
-        return Polished(position, local.cost, hessian, solution.local.curvature, cost, curvature)
+        z, coordinates = position[:slots], position[slots:]
+        position, basis = jnp.concatenate([preconditioner.parameters(z), coordinates]), preconditioner.basis(z)
+        gauss_newton = solution.local.curvature
+        return Polished(position, local.cost, hessian, gauss_newton, basis, solution.decrease, cost, curvature)
 
-    return _over_batch(one, count, programs, starts, widths)
+    return over_batch(one, count, programs, starts, widths, preconditioners)

@@ -18,7 +18,7 @@ Family = Callable[[Array, Array, Array], Function]
 _MOST_FUSED = 6  # columns whose products are summed in one pass
 
 
-@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Local")
+@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.QuadraticModel")
 class QuadraticModel(NamedTuple):
     """A quadratic model of the cost. Each parameter is measured in units of its own size."""
 

@@ -1,7 +1,7 @@
-"""Levenberg-Marquardt on many starts at once, as a race.
+"""Levenberg-Marquardt from many starts at once.
 
-A fixed number of lanes advance together. A lane that has converged, or that at its present pace will not
-catch the leader, gives way to the next start in the queue.
+A fixed number of lanes advance together, each on one start. A lane that has converged, or whose recent decrease
+shows that it will not reach the best cost so far, gives way to the next start in the queue.
 """
 
 from collections.abc import Callable
@@ -16,11 +16,11 @@ from jax import Array, lax
 from bayes_esr.expressions.elementary import exponential, log_abs, magnitude
 from bayes_esr.fitting.objective import QuadraticModel
 
-LARGEST = 1e250  # size of a parameter, or of its reciprocal; nearer the limits of float64, slopes overflow
+LARGEST = 1e306  # the greatest size of a parameter, or of its reciprocal
 _FIRST_DAMPING = 1e-2
 _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e7
 _LONGEST_STRIDE = 12.0  # e-folds of a parameter in one step, and more for one that is already far from 1
-_PATIENCE = 6.0  # steps at its present pace within which a lane must reach the leader
+_PATIENCE = 6.0  # steps at its recent decrease within which a lane must reach the leader
 
 
 class Problem(NamedTuple):
@@ -44,12 +44,13 @@ class State(NamedTuple):
     parametrisation: Array  # which parameters step in their logarithms: 0 none, 1 the scales, 2 all
 
 
-@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Finish")
+@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Solution")
 class Solution(NamedTuple):
     position: Array
     local: QuadraticModel
     starts: Array  # how many were tried
     agreeing: Array  # how many of them ended level with the leader
+    decrease: Array  # the leader's recent gain in one step if the steps ran out before it converged, and otherwise 0
 
 
 def multistart(problem: Problem, starts: Array, lanes: int, steps: Array) -> Solution:
@@ -70,7 +71,8 @@ def multistart(problem: Problem, starts: Array, lanes: int, steps: Array) -> Sol
         tickets = solution.starts + lax.population_count(jnp.sum(done * bits) & (bits - 1))  # the next in the queue
         fresh = done & (tickets < len(starts))
         state = choose(fresh, _enter(state.local, starts[jnp.minimum(tickets, len(starts) - 1)].T, tickets), state)
-        solution = Solution(position, local, solution.starts + jnp.sum(fresh), agreeing)
+        decrease = jnp.where(done, 0, state.decrease)[jnp.argmin(cost)]
+        solution = Solution(position, local, solution.starts + jnp.sum(fresh), agreeing, decrease)
         return step + 1, state, running & ~done | fresh, solution
 
     def unfinished(carry: tuple[Array, State, Array, Solution]) -> Array:
@@ -80,7 +82,7 @@ def multistart(problem: Problem, starts: Array, lanes: int, steps: Array) -> Sol
 
     blank = jax.tree.map(lambda x: jnp.zeros((*x.shape, lanes)), unknown)
     state = _enter(blank, starts[:lanes].T, jnp.arange(lanes))
-    solution = Solution(starts[0], unknown, jnp.array(lanes, int), jnp.array(0, int))
+    solution = Solution(starts[0], unknown, jnp.array(lanes, int), jnp.array(0, int), jnp.zeros(()))
     return lax.while_loop(unfinished, advance, (jnp.array(0, int), state, jnp.ones(lanes, bool), solution))[3]
 
 
@@ -127,7 +129,7 @@ def _step(problem: Problem, state: State) -> tuple[State, Array]:
     )
     moved = jnp.where(logarithmic, stretched, theta + magnitude(theta) * move[:count])
     trial = jnp.clip(jnp.concatenate([moved, origin[count:] + move[count:]]), low, high)
-    # Heavy damping makes every promise small, so it takes a small one without much damping to finish.
+    # Heavy damping makes every predicted reduction small, so it takes a small one without much damping to finish.
     stalled = (
         ~correcting & ~(predicted > problem.tolerance * jnp.minimum(1, 1e-3 / damping)) & ~(gain > problem.tolerance)
     )

@@ -1,27 +1,23 @@
 """A polished fit, read as a statement about its parameters."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
 from bayes_esr.expressions import Tree, evaluate, parameter_names
-from bayes_esr.expressions.elementary import magnitude
-from bayes_esr.fitting import Fitter, curvature
-from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty, Polished
+from bayes_esr.fitting import Fitter
+from bayes_esr.fitting.kernels import Polished
 
 _MOST_MIRRORED = 8  # parameters
-POLISH_STEPS = 150
 
 
 @dataclass(frozen=True)
 class Optimum:
-    """Curvatures here are per relative change of each parameter, and per unit of each nuisance's coordinate."""
+    """The best fit of a tree. Its curvatures are in the coordinates that `Polished` describes."""
 
     tree: Tree
     fit: Polished
@@ -34,6 +30,11 @@ class Optimum:
     @property
     def theta(self) -> np.ndarray:
         return self.fit.position[: self.count]
+
+    @property
+    def free_nuisance(self) -> list[float]:
+        """The coordinates of the nuisances that the optimiser moves."""
+        return [self.coordinates[name] for name in self.fitter.full.objective.free]
 
     @cached_property
     def is_defined(self) -> bool:
@@ -65,11 +66,6 @@ class Optimum:
         return self._without_held(self.fit.hessian, tuple(self.coordinates))
 
     @cached_property
-    def information(self) -> np.ndarray:
-        """Of the parameters, while the nuisances follow."""
-        return curvature.marginalise(self.hessian, self.count)
-
-    @cached_property
     def gauss_newton(self) -> np.ndarray:
         """The Gauss-Newton matrix, likewise without the nuisances that are held."""
         return self._without_held(self.fit.gauss_newton, self.fitter.full.objective.free)
@@ -89,66 +85,14 @@ class Optimum:
         """The same fit at one of its `mirrors`."""
         if (signs > 0).all():
             return self
-        every, free = (np.pad(signs, (0, len(m) - self.count), constant_values=1) for m in self.fit[2:4])
-        hessian, gauss_newton = (
-            self.fit.hessian * np.outer(every, every),
-            self.fit.gauss_newton * np.outer(free, free),
-        )
-        fit = self.fit._replace(position=self.fit.position * every, hessian=hessian, gauss_newton=gauss_newton)
+        position = np.concatenate([signs * self.theta, self.fit.position[self.count :]])
+        fit = self.fit._replace(position=position, basis=signs[:, None] * self.fit.basis)
         return Optimum(self.tree, fit, self.fitter)
 
 
-class Spread(NamedTuple):
-    """How well the data fix a fit's parameters. It `is_regular` if they fix every one."""
-
-    is_regular: bool
-    errors: np.ndarray
-    covariance: np.ndarray
-
-
-def spreads(optima: Sequence[Optimum]) -> list[Spread]:
-    """Those of one size are worked out together, which is many times quicker.
-
-    Away from the very optimum the exact Hessian of a redundant pair is only nearly singular, so the
-    Gauss-Newton matrix, which is singular to rounding error, is tested too.
-    """
-    groups = defaultdict(list)
-    found: dict[int, Spread] = {}
-    for index, each in enumerate(optima):
-        groups[each.count, len(each.gauss_newton)].append(
-            (index, each.information, each.gauss_newton, magnitude(each.theta))
-        )
-    for (count, _), group in groups.items():
-        rows, information, gauss_newton, units = map(np.array, zip(*group))
-        is_regular = (
-            (gauss_newton.diagonal(0, 1, 2)[:, :count] != 0).all(axis=1)
-            & (information.diagonal(0, 1, 2) > 0).all(axis=1)
-            & curvature.has_full_rank(gauss_newton)
-            & curvature.is_definite(information, rounding=1e-16)
-        )
-        parts = is_regular.tolist(), *curvature.errors_and_covariance(information, is_regular, units)
-        found.update(zip(rows.tolist(), map(Spread, *parts)))
-    return [found[index] for index in range(len(optima))]
-
-
-def polish_trees(
-    fitter: Fitter,
-    trees: Sequence[Tree],
-    starts: Sequence[np.ndarray],
-    nuisance: np.ndarray,
-    steps: int = POLISH_STEPS,
-    widths: Sequence[np.ndarray] | None = None,
-    penalty: Penalty = NORMAL_PENALTY,
-    additive: bool = False,
-) -> list[Optimum]:
-    """The optimum on all the data that lies nearest each start. See `Engine.polish`."""
-    if not trees:
-        return []
-    prior_widths = None if widths is None else stacked(widths, np.inf)
-    fits = fitter.full.polish(
-        fitter.source(trees), stacked(starts, 1), nuisance, steps, prior_widths, penalty, additive
-    )
-    return [Optimum(tree, fit, fitter) for tree, fit in zip(trees, fits)]
+def better(old: Optimum, new: Optimum) -> Optimum:
+    """Return the new fit if it lowers the cost by more than rounding error, and otherwise the old one."""
+    return new if new.is_defined and not (old.is_defined and new.fit.cost >= old.fit.cost - 1e-6) else old
 
 
 def stacked(vectors: Sequence[np.ndarray], fill: float) -> np.ndarray:

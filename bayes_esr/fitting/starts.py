@@ -18,6 +18,7 @@ from jax import Array, lax
 from bayes_esr.backend.interpreter import read, write
 from bayes_esr.backend.programs import END, FIRST, LEFT, MIDDLE, OPERATION, RIGHT, TARGET, Programs
 from bayes_esr.expressions import Alphabet, Operator
+from bayes_esr.fitting.optimiser import LARGEST
 
 POOL = 128  # starts in one round
 
@@ -46,6 +47,7 @@ class Draws(NamedTuple):
     shared_out: Any  # (starts,): whether the target is first shared out among all the parameters
     preference: Any  # (slots, starts): for being the parameter that is solved for
     inherits: Any  # (slots, starts): the factor on the incumbent's value, or 0 for a fresh draw
+    pins: Any  # whether inherited values are kept, rather than solved for like any other
 
 
 def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: int, rows: int) -> Draws:
@@ -120,6 +122,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
         random.random(POOL) < 0.5,
         random.uniform(1, 2, shape),
         inherits,
+        np.array(False),
     )
 
 
@@ -128,6 +131,11 @@ def nearby(draws: Draws, seed: tuple[int, ...]) -> Draws:
     random, shape = np.random.default_rng(seed), draws.inherits.shape
     factors = 1 + 10 ** random.uniform(-3, -0.5, POOL) * random.standard_normal(shape)
     return draws._replace(targets=np.full(POOL, np.nan), inherits=factors)
+
+
+def pinned(draws: Draws) -> Draws:
+    """Return the table for a round in which every start keeps those of the incumbent's values that are not NaN."""
+    return draws._replace(inherits=np.ones_like(draws.inherits), pins=np.array(True))
 
 
 def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Programs, incumbent: Array) -> Array:
@@ -140,7 +148,7 @@ def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Pro
         first = turn == 0
         slots, seen = sweeps.up(slots, is_inherited | ~first)
         wanted = sweeps.down(seen, first)
-        merit = jnp.where(_usable(wanted), draws.preference, 0)
+        merit = jnp.where(_usable(wanted) & ~(is_inherited & draws.pins), draws.preference, 0)
         chosen = jnp.where(first, draws.shared_out & ~is_inherited, merit == merit.max(axis=0))
         return jnp.where(chosen & (merit > 0), wanted, slots)
 
@@ -238,4 +246,4 @@ def _fall(
 
 
 def _usable(values: Array) -> Array:
-    return (jnp.abs(values) > 1e-200) & (jnp.abs(values) < 1e200)
+    return (jnp.abs(values) > 1 / LARGEST) & (jnp.abs(values) < LARGEST)

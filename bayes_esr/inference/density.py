@@ -12,10 +12,15 @@ from jax import Array, lax
 from bayes_esr.backend.program_batch import ProgramBatch
 from bayes_esr.backend.programs import Programs
 from bayes_esr.expressions import parameter_names, to_text
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.fitting.optimum import Optimum
+from bayes_esr.fitting.polishing import polish
+from bayes_esr.fitting.uncertainty import uncertainties
+from bayes_esr.inference.prior_maps import PriorMap
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.scoring import Candidate, Scorer
-from bayes_esr.scoring.laplace import Laplace
+from bayes_esr.scoring.laplace import Expansion, WrittenLaplace
+from bayes_esr.scoring.parameter_priors import natural_priors
 
 _MISSED = 5  # nats below the best fit, beside one for each dimension, at which a run has not found its peak
 
@@ -28,14 +33,15 @@ def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
     import numpyro
     import numpyro.distributions as dist
 
-    candidate, likelihood, prior = checked(candidate, scorer), scorer.likelihood, scorer.parameter_prior
-    widths = dict(zip(parameter_names(candidate.tree), Laplace(prior).widths(candidate.theta, candidate.errors)))
+    density, likelihood = Density([candidate], scorer), scorer.likelihood
+    names, widths = parameter_names(candidate.tree), density.members[0].widths.tolist()
 
     def model() -> None:
-        theta = {
-            name: numpyro.sample(name, dist.Normal(0.0, float(width)) if prior is None else prior)
-            for name, width in widths.items()
-        }
+        if density.prior is None:
+            theta = density.prior_maps[0].sample(names)
+        else:
+            own = density.prior.distribution
+            theta = {name: numpyro.sample(name, own or dist.Normal(0.0, width)) for name, width in zip(names, widths)}
         nuisance = {name: numpyro.sample(name, spec.prior) for name, spec in likelihood.nuisance.items()}
         f = Function.of(candidate.tree, likelihood.variables, theta)
         numpyro.factor("log_likelihood", defined_log_prob(likelihood, f, nuisance))
@@ -65,6 +71,7 @@ class Member(NamedTuple):
 
     program: Programs
     widths: Any  # by slot; 0 for the unused ones
+    prior_map: Any = None  # under the default prior
     corrections: Any = None  # the arrays that a `Surrogate` adds
 
 
@@ -72,33 +79,51 @@ class Density:
     """The posteriors of several functions, in a form for which a sampler is compiled once.
 
     A position has a coordinate for each slot of the program batch and then for each nuisance. Every coordinate is
-    unbounded: it maps onto its prior's support as in NumPyro, and a parameter is that times its width.
+    unbounded: it maps onto its prior's support as in NumPyro, and a parameter is that times its width or,
+    under the default prior, its image by a `PriorMap`.
     Use the methods that take a position only within `run`.
     """
 
     def __init__(self, candidates: Sequence[Candidate], scorer: Scorer) -> None:
         self.scorer = scorer.including([each.tree for each in candidates])
         self.candidates = [checked(each, self.scorer) for each in candidates]
-        self.laplace, fitter = Laplace(scorer.parameter_prior), self.scorer.fitter
+        self.laplace, fitter = scorer.laplace, self.scorer.fitter
+        self.prior = self.laplace.prior if isinstance(self.laplace, WrittenLaplace) else None
         self.batch = ProgramBatch([each.tree for each in self.candidates], fitter.alphabet)
         self.slots, self.nuisance = self.batch.shape.slots, scorer.likelihood.nuisance
         self.size = self.slots + len(self.nuisance)
-        self.members = [
-            Member(self.batch.program(index), self.batch.padded(self.laplace.widths(each.theta, each.errors)))
-            for index, each in enumerate(self.candidates)
-        ]
+        self.optima, self.members = self._optima(), []
+        self.spreads = uncertainties(self.optima)
+        self.prior_maps = list(
+            map(
+                PriorMap.of,
+                self.optima,
+                self.spreads,
+                natural_priors(self.optima, self.spreads) if self.prior is None else [],
+            )
+        )
+        for index, each in enumerate(self.candidates):
+            widths = np.ones(len(each.theta)) if self.prior is None else self.prior.widths(each.theta, each.errors)
+            prior_map = self.prior_maps[index].padded(self.slots) if self.prior is None else None
+            self.members.append(Member(self.batch.program(index), self.batch.padded(widths), prior_map))
+
+    def _optima(self) -> list[Optimum]:
+        """Return the candidates' own fits, with their Hessians."""
+        fits, fitter = self.candidates, self.scorer.fitter
+        free = fitter.full.objective.free
+        nuisance = np.array([[self.nuisance[name].coordinate(each.nuisance[name]) for name in free] for each in fits])
+        optima = polish(fitter, [each.tree for each in fits], [each.theta for each in fits], nuisance, steps=1)
+        return list(map(self.laplace.preferred_mirror, optima))
 
     @cached_property
-    def optima(self) -> list[Optimum]:
-        """Of the likelihood: the candidates' own fits, with their Hessians."""
-        fits, free = self.candidates, self.scorer.fitter.full.objective.free
-        nuisance = np.array([[self.nuisance[name].coordinate(each.nuisance[name]) for name in free] for each in fits])
-        return self.scorer.polish([each.tree for each in fits], [each.theta for each in fits], nuisance, steps=1)
+    def expansions(self) -> list[Expansion]:
+        """Laplace's Gaussian for each posterior."""
+        return self.laplace.expansions(self.optima, self.spreads)
 
     @cached_property
     def modes(self) -> list[Optimum]:
-        """Of the posterior."""
-        return self.laplace.modes(self.optima, self.scorer.fitter)
+        """The fits about which those are taken."""
+        return [each.mode for each in self.expansions]
 
     def peak(self, index: int) -> float:
         """log L at the posterior's mode. The fitter's cost also holds the priors that count as measurements."""
@@ -129,7 +154,7 @@ class Density:
         """For each coordinate."""
         import numpyro.distributions as dist
 
-        prior = dist.Normal(0.0, 1.0) if self.laplace.prior is None else self.laplace.prior
+        prior = (self.prior and self.prior.distribution) or dist.Normal(0.0, 1.0)
         return [prior] * self.slots + [spec.prior for spec in self.nuisance.values()]
 
     def transforms(self) -> list[Any]:
@@ -142,9 +167,17 @@ class Density:
 
     def values(self, member: Member, position: Array) -> Array:
         """Of the slots and the nuisances."""
-        return jnp.stack([transform(u) for transform, u in zip(self.transforms(), position)]) * self.scales(member)
+        values = jnp.stack([transform(u) for transform, u in zip(self.transforms(), position)]) * self.scales(member)
+        if member.prior_map is None:
+            return values
+        return jnp.concatenate([member.prior_map.parameters(values[: self.slots]), values[self.slots :]])
 
     def position(self, member: Member, values: Array) -> Array:
+        if member.prior_map is not None:
+            values = jnp.concatenate([member.prior_map.normal(values[: self.slots]), values[self.slots :]])
+        return self._unbounded(member, values)
+
+    def _unbounded(self, member: Member, values: Array) -> Array:
         scales = self.scales(member)
         return jnp.where(scales > 0, jnp.stack([t.inv(v) for t, v in zip(self.transforms(), values / scales)]), 0)
 
@@ -154,7 +187,7 @@ class Density:
         columns = [priors[0].sample(keys[0], (count, self.slots))]
         columns += [prior.sample(key, (count, 1)) for prior, key in zip(priors[self.slots :], keys[1:])]
         values = jnp.concatenate(columns, axis=1, dtype=float) * self.scales(member)
-        return jax.vmap(lambda row: self.position(member, row))(values)
+        return jax.vmap(lambda row: self._unbounded(member, row))(values)
 
     def log_prior(self, member: Member, position: Array) -> Array:
         """As a density in the position. An unused slot is a standard normal, unnormalised."""
@@ -167,7 +200,8 @@ class Density:
     def arguments(self, member: Member, values: Array) -> tuple[Function, dict[str, Array]]:
         """What a likelihood takes. The function has exact first derivatives by the values."""
         theta = lax.stop_gradient(values[: self.slots])
-        f = self.batch.interpreter.function(member.program, theta, values[: self.slots] - theta)
+        sizes = magnitude(theta)
+        f = self.batch.interpreter.function(member.program, theta, (values[: self.slots] - theta) / sizes, sizes)
         return f, dict(zip(self.nuisance, values[self.slots :]))
 
     def log_likelihood(self, member: Member, position: Array) -> Array:

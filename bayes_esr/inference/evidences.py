@@ -67,10 +67,10 @@ def verify(
     with Progress(progress) as bar:
         bar.stage("Finding the modes")
         density, rows = Density([each for _, each in defined], scorer), []
-        approximations = density.laplace.minus_log_z(density.modes, density.optima)
+        approximations = list(map(density.laplace.log_z, density.expansions, density.optima))
         sampled = _sample(density, sampling, bar)
     for index, ((log_z, error), reached) in enumerate(sampled):
-        laplace = -approximations[index]
+        laplace = approximations[index]
         difference, verdict = laplace - log_z, "inconclusive"
         if abs(difference) <= tolerance and error <= tolerance:
             verdict = "agree"

@@ -30,7 +30,7 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
     """One run on one function. In each iteration, the lower half of the live points is replaced."""
     member, mode, random = density.members[index], density.modes[index], np.random.default_rng(seed)
     # A direction between two mirror images is wasted.
-    steps = steps or (2 + 3 * density.dimensions(index)) * min(len(mode.mirrors), 4)
+    steps = steps or (2 + 3 * density.dimensions(index)) * (1 if density.prior is None else min(len(mode.mirrors), 4))
 
     position, values, fraction, variance = defined_draws(density, index, live_points, random)
     if len(values) < live_points:

@@ -94,13 +94,14 @@ def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
     fitted = np.r_[: mode.count, [density.slots + list(specs).index(name) for name in mode.loose]].astype(int)
     units = np.r_[magnitude(mode.theta), [mode.nuisance[name] if specs[name].logarithmic else 1 for name in mode.loose]]
     hessian = np.zeros((density.size, density.size))
-    hessian[np.ix_(fitted, fitted)] = density.laplace.hessian(mode)
-    sizes = np.ones(density.size)
-    sizes[fitted] = units
+    hessian[np.ix_(fitted, fitted)] = density.expansions[index].hessian
+    sizes, basis = np.ones(density.size), np.eye(density.size)
+    sizes[fitted], basis[: mode.count, : mode.count] = units, mode.fit.basis
     with np.errstate(divide="ignore"):
         errors = sizes / np.sqrt(np.diagonal(hessian))
     centre, slopes, least = density.run(_place, (), member, density.mode_values(index), errors)
-    scaled, scales = curvature.correlation(hessian * np.outer(slopes / sizes, slopes / sizes) + np.diag(least))
+    steps = np.linalg.solve(basis, slopes / sizes[:, None])  # in the Hessian's coordinates, for each of the position's
+    scaled, scales = curvature.correlation(steps.T @ hessian @ steps + np.diag(least))
     precisions, axes = np.linalg.eigh(scaled)
     # A direction that the data leave free is as wide as its prior at the most.
     floor = np.maximum(((axes.T / scales) ** 2 * least).sum(axis=1), 1e-16)
@@ -116,9 +117,14 @@ def _place(density: Density, member: Member, values: Array, errors: Array) -> tu
     )
     margin = jnp.minimum(jnp.where(jnp.isfinite(errors), errors / 10, magnitude(values) / 1e3), (high - low) / 1e3)
     position = density.position(member, jnp.clip(values, low + margin, high - margin))
-    slopes = jax.jvp(partial(density.values, member), (position,), (jnp.ones_like(position),))[1]
+    slopes = jax.jacfwd(partial(density.values, member))(position)
     # Near a bound a coordinate is a logarithm, in which the posterior is about 1 wide. So is the default prior.
-    wide = jnp.isinf(low) & jnp.isinf(high) & (scales == 1)
+    wide = (
+        jnp.isinf(low)
+        & jnp.isinf(high)
+        & (scales == 1)
+        & ((jnp.arange(density.size) >= density.slots) | (member.prior_map is None))
+    )
     return position, slopes, jnp.where(wide, 0, 1.0)
 
 
@@ -193,8 +199,10 @@ def _folded(density: Density, index: int, values: np.ndarray) -> np.ndarray:
     """The parameters of each draw, in whichever of its mirror images lies nearest the mode."""
     mode = density.modes[index]
     theta, signs = values[..., : mode.count], mode.mirrors
-    if density.laplace.prior is not None and len(signs) > 1:  # only those that the prior cannot tell apart
-        log_priors = density.laplace.log_prior(signs[:, None] * theta.reshape(-1, mode.count)).sum(axis=2)
+    if (
+        density.prior and density.prior.distribution is not None and len(signs) > 1
+    ):  # only those that the prior cannot tell apart
+        log_priors = density.prior.log_density(signs[:, None] * theta.reshape(-1, mode.count)).sum(axis=2)
         signs = signs[np.isclose(log_priors, log_priors[0]).all(axis=1)]
     spread = np.abs(theta).std(axis=(0, 1))
     with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ import numpy as np
 from bayes_esr.expressions import Call, Constant, Number, Operator, Parameter, Tree, Variable, evaluate, nodes
 from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.expressions.tree import is_constant
+from bayes_esr.scoring.parameter_priors import AS_WRITTEN
 from bayes_esr.scoring.priors import FunctionPrior, NodeCount
 
 _SAMPLED = (0.37, 1.9, -0.61, 7.3, -2.4)  # arguments at which a user's operator is recorded
@@ -114,6 +115,8 @@ def encode_parameter_prior(prior: Any) -> dict[str, Any]:
     """A distribution is kept if it is NumPyro's own, and made from numbers and other such distributions."""
     if prior is None:
         return {"kind": "default"}
+    if isinstance(prior, str):
+        return {"kind": prior}
     import numpyro.distributions as dist
 
     if getattr(dist, type(prior).__name__, None) is not type(prior):
@@ -133,6 +136,8 @@ def encode_parameter_prior(prior: Any) -> dict[str, Any]:
 def decode_parameter_prior(encoded: Mapping[str, Any]) -> Any:
     if encoded["kind"] == "default":
         return None
+    if encoded["kind"] == AS_WRITTEN:
+        return AS_WRITTEN
     import numpyro.distributions as dist
 
     family: Any = getattr(dist, encoded["class"], None)

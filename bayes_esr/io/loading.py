@@ -14,17 +14,21 @@ from typing import Any
 import numpy as np
 
 from bayes_esr.expressions import Alphabet, Domain, Operator, resolve_operators
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.expressions.tokens import PAD, PARAMETER
 from bayes_esr.fitting import Fits
 from bayes_esr.fitting.checks import check_likelihood
+from bayes_esr.fitting.curvature import correlation
+from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.io import encoding
 from bayes_esr.io.provenance import check_same_data
 from bayes_esr.io.saving import COSTS, FITS, FORMAT, PLAIN, VERSION
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.results.table import Saved
 from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
-from bayes_esr.scoring.goodness import Goodness
+from bayes_esr.scoring.audit import Goodness
+from bayes_esr.scoring.parameter_priors import AS_WRITTEN
 from bayes_esr.searching.ranking import Ranking, Screened
 from bayes_esr.searching.settings import Settings
 
@@ -43,6 +47,8 @@ def read_results(
     path = Path(path).expanduser()
     header, arrays = _read(path)
     with _reading(path):
+        if header["version"] == 1:
+            _upgrade_version_1(header)
         own = dict(header["own_operators"])
     given = {op.name: op for op in resolve_operators(["core", *operators])}
     known = BUILT_IN | _own_operators(own, given, needed=likelihood is not None)
@@ -58,7 +64,12 @@ def read_results(
             _prior("parameter_prior", origin, parameter_prior, encoding.decode_parameter_prior),
         )
         scorer = Scorer(
-            likelihood, settings.operators, settings.criterion, *priors, settings.seed, constants=settings.constants
+            likelihood,
+            settings.operators,
+            settings.criterion,
+            *priors,
+            Schedule(settings.seed, settings.effort),
+            constants=settings.constants,
         ).including([each.tree for each in ranking.leaders])
         ranking = _with_present_nuisances(ranking, fit_nuisance, scorer)
     lacks_operators = any(known[name] not in (given.get(name), BUILT_IN.get(name)) for name in own)
@@ -91,6 +102,23 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         with _reading(path):
             names = ("heads", "codes", *COSTS, *(f"fit_{name}" for name in FITS))
             return header, {n: np.load(io.BytesIO(archive.read(f"{n}.npy")), allow_pickle=False) for n in names}
+
+
+def _upgrade_version_1(header: dict[str, Any]) -> None:
+    """Bring a header to version 2, under today's names for the criterion and the prior that were then the defaults."""
+    settings, origin = header["settings"], header["provenance"]
+    settings["criterion"] = "esr" if settings["criterion"] == "mdl" else settings["criterion"]
+    if origin["parameter_prior"]["kind"] == "default":
+        settings["parameter_prior"] = origin["parameter_prior"]["kind"] = AS_WRITTEN
+    header["domain"]["units"] = []
+    for leader in header["leaders"]:
+        for row in filter(None, (leader, leader.get("shorter"))):
+            theta, errors = np.array(row["theta"], float), np.array(row["errors"], float)
+            covariance = np.array(row["covariance"], float).reshape(len(theta), len(theta))
+            variances, vectors = np.linalg.eigh(correlation(covariance)[0])
+            with np.errstate(all="ignore"):
+                relative = np.nan_to_num(errors / magnitude(theta), nan=0, posinf=0)
+                row.update(axes=(vectors * np.sqrt(variances.clip(min=0))).T * relative, converged=True)
 
 
 def _own_operators(saved: Mapping[str, Any], given: Mapping[str, Operator], needed: bool) -> dict[str, Operator]:
@@ -132,7 +160,7 @@ def _decode(
     options["operators"] = operators
     settings = Settings(**options)
     signed, with_zero = (frozenset(header["domain"][name]) for name in ("signed", "with_zero"))
-    domain = Domain(tuple(header["domain"]["names"]), signed, with_zero)
+    domain = Domain(tuple(header["domain"]["names"]), signed, with_zero, tuple(header["domain"]["units"]))
 
     alphabet, legend = Alphabet(domain.names, operators), header["codes"]
     table = np.zeros(128, np.int8)
@@ -152,11 +180,13 @@ def _decode(
 
 
 def _candidate(row: Mapping[str, Any], known: Mapping[str, Operator]) -> Candidate:
+    square = (len(row["theta"]),) * 2
     return Candidate(
         tree=encoding.decode_tree(row["tree"], known),
         theta=np.array(row["theta"], float),
         errors=np.array(row["errors"], float),
-        covariance=np.array(row["covariance"], float).reshape(len(row["theta"]), len(row["theta"])),
+        covariance=np.array(row["covariance"], float).reshape(square),
+        axes=np.array(row["axes"], float).reshape(square),
         shorter=_candidate(row["shorter"], known) if "shorter" in row else None,
         **{name: row[name] for name in PLAIN},
     )

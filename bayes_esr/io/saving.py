@@ -19,10 +19,10 @@ from bayes_esr.io.provenance import provenance
 from bayes_esr.results.table import FunctionTable
 from bayes_esr.scoring import Candidate
 
-FORMAT, VERSION = "bayes_esr results", 1
+FORMAT, VERSION = "bayes_esr results", 2
 COSTS = ("neg_log_likelihood", "function_cost", "parameter_cost", "score")
 FITS = ("theta", "nuisance", "cost", "curvature", "settled")
-PLAIN = (*COSTS, "status", "nuisance", "origin", "refined", "head")  # of a refined row
+PLAIN = (*COSTS, "status", "nuisance", "origin", "refined", "converged", "head")  # of a refined row
 
 
 def destination(path: str | PathLike[str]) -> Path:
@@ -61,7 +61,12 @@ def _header(results: FunctionTable) -> dict[str, Any]:
         "version": VERSION,
         "provenance": provenance(results),
         "settings": vars(settings) | {"operators": [op.name for op in settings.operators]},
-        "domain": {"names": domain.names, "signed": sorted(domain.signed), "with_zero": sorted(domain.with_zero)},
+        "domain": {
+            "names": domain.names,
+            "signed": sorted(domain.signed),
+            "with_zero": sorted(domain.with_zero),
+            "units": domain.units,
+        },
         "goodness": {name: getattr(results.goodness, name) for name in ("n_data", "chi_squared", "degrees_of_freedom")},
         "codes": {"padding": PAD, "parameter": PARAMETER, "names": ranking.screened.alphabet.codes},
         **inherited,
@@ -73,7 +78,7 @@ def _header(results: FunctionTable) -> dict[str, Any]:
 def _row(candidate: Candidate) -> dict[str, Any]:
     return (
         {"tree": encoding.encode_tree(candidate.tree)}
-        | {name: getattr(candidate, name).tolist() for name in ("theta", "errors", "covariance")}
+        | {name: getattr(candidate, name).tolist() for name in ("theta", "errors", "covariance", "axes")}
         | {name: getattr(candidate, name) for name in PLAIN}
         | ({"shorter": _row(candidate.shorter)} if candidate.shorter else {})
     )

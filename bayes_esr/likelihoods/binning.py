@@ -15,6 +15,10 @@ MOST_UNBINNED = 64  # rows
 _NODES_PER_BIN = 4
 _BIN_COUNTS = (8, 16, 32, 64)
 _CELLS = 64
+_MOST_BINS = 96  # once some have been halved
+_SIGNIFICANT = 6  # standard deviations, for a feature
+_NEGLIGIBLE = 1e-6  # of the data's own sum of squares
+_NINTH_DECILE = 2.326  # of the size of the difference of two standard normal numbers
 
 
 class Bin(NamedTuple):
@@ -35,14 +39,40 @@ def bin_rows(points: np.ndarray, y: np.ndarray, weights: np.ndarray) -> list[Bin
     spread = weights @ (y - np.average(y, weights=weights)) ** 2
     bins: list[Bin] = []
     for count in _BIN_COUNTS:
-        if bins and (misfit(bins, y, weights) < 1e-6 * spread or count * _NODES_PER_BIN > len(y) / 2):
+        if bins and (misfit(bins, y, weights) < _NEGLIGIBLE * spread or count * _NODES_PER_BIN > len(y) / 2):
             break
         groups = np.split(order, np.searchsorted(position, np.arange(1, count) / count))
         finer = [_quadrature(rows, points[rows, 0], y[rows], weights[rows]) for rows in groups if len(rows)]
         if bins and _variance(finer, y, weights) > 0.75 * _variance(bins, y, weights):
             break
         bins = finer
+    return _resolving_features(bins, points[:, 0], y, weights, _NEGLIGIBLE * spread)
+
+
+def _resolving_features(bins: list[Bin], x: np.ndarray, y: np.ndarray, weights: np.ndarray, least: float) -> list[Bin]:
+    """Halve the bins whose residuals hold a feature, the strongest first, until none does or there are too many."""
+    strengths = [_feature(each, y, weights) for each in bins]
+    while len(bins) < _MOST_BINS and max(strengths) > least:
+        place = int(np.argmax(strengths))
+        rows = bins[place].rows
+        is_left = x[rows] < max(np.median(x[rows]), np.nextafter(x[rows[0]], np.inf))
+        halves = [_quadrature(part, x[part], y[part], weights[part]) for part in (rows[is_left], rows[~is_left])]
+        bins[place : place + 1], strengths[place : place + 1] = halves, [_feature(h, y, weights) for h in halves]
     return bins
+
+
+def _feature(bin_: Bin, y: np.ndarray, weights: np.ndarray) -> float:
+    """Return the greatest chi-squared of the mean residual of a run of rows, or 0 if noise could explain it.
+
+    The runs have every length that is a power of two. The noise is taken from the differences between neighbours.
+    """
+    residuals = np.sqrt(weights[bin_.rows]) * (y[bin_.rows] - bin_.smooth)
+    if len(bin_.nodes) < _NODES_PER_BIN or len(residuals) <= _NODES_PER_BIN + 1:
+        return 0
+    sums, lengths = np.r_[0, np.cumsum(residuals)], 2 ** np.arange(1, len(residuals).bit_length())
+    greatest = max(np.abs(sums[n:] - sums[:-n]).max() ** 2 / n for n in lengths.tolist())
+    noise = np.quantile(np.abs(np.diff(residuals)), 0.9) / _NINTH_DECILE
+    return float(greatest) if greatest > (_SIGNIFICANT * noise) ** 2 else 0
 
 
 def misfit(bins: list[Bin], y: np.ndarray, weights: np.ndarray) -> float:

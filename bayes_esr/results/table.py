@@ -15,7 +15,7 @@ from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.results.function import FIELDS, FittedFunction, require_scorer
 from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
-from bayes_esr.scoring.goodness import Goodness, goodness_of_fit
+from bayes_esr.scoring.audit import Goodness, audited, goodness_of_fit
 from bayes_esr.searching.exhaustive import FinishedSearch
 from bayes_esr.searching.ranking import Ranking, rounded
 from bayes_esr.searching.settings import Settings
@@ -146,8 +146,8 @@ class FunctionTable(Generic[Row]):
     def find(self, formula: str) -> Row:
         """The row of the formula's class, however it is spelled.
 
-        For a class that was only screened, or a formula outside the library, this is its exact fit, with the
-        rank that it would take.
+        The formula is also fitted as typed. If that scores better, or the class was only screened or is outside
+        the library, the result is the exact fit, with the rank that it would take.
         """
         tree = parse(formula, self.domain.names, self.settings.operators, self.settings.constants)
         if not self.has_likelihood and (position := self._search.position(tree)) is not None:
@@ -174,7 +174,7 @@ class FunctionTable(Generic[Row]):
             choices[0],
             choices[1],
             choices[2],
-            old.seed,
+            old.schedule,
             constants=old.constants,
         )
         with Progress(progress) as bar:
@@ -182,7 +182,9 @@ class FunctionTable(Generic[Row]):
 
     def including(self, candidates: Sequence[Candidate]) -> Self:
         """Return these results with more rows, which must have been scored in the same way."""
-        return self.of(self.ranking.including(candidates, self.scorer.fitter), self.settings, self.scorer)
+        return self.of(
+            self.ranking.including(audited(candidates, self.scorer), self.scorer.fitter), self.settings, self.scorer
+        )
 
     def _probable(self) -> tuple[list[int], np.ndarray]:
         """The positions that hold all but a negligible part of the probability, and their probabilities."""

@@ -1,6 +1,7 @@
-"""How good a fit is: criteria and function priors, and the screening and refining of a library."""
+"""How good a fit is: criteria, priors, and the audit of what is reported."""
 
+from bayes_esr.scoring.candidate import Candidate
 from bayes_esr.scoring.priors import FunctionPrior, NodeCount
-from bayes_esr.scoring.scorer import CRITERIA, Candidate, Scorer
+from bayes_esr.scoring.scorer import CRITERIA, Scorer
 
 __all__ = ["CRITERIA", "Candidate", "FunctionPrior", "NodeCount", "Scorer"]

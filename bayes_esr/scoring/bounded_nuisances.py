@@ -55,13 +55,16 @@ def log_edge_integral(mode: Optimum, name: str, axes: np.ndarray, follow: bool) 
 def _integrated(costs: np.ndarray, follow: bool) -> np.ndarray:
     """-log of the integral over the parameters at each node, relative to the first, by finite differences."""
     here, (ahead, behind) = costs[:, :1], np.split(costs[:, 1:], 2, axis=1)
-    slope, curvature = (np.nan_to_num(part, nan=0, posinf=0) for part in (ahead - behind, ahead + behind - 2 * here))
+    slope, curvature = ahead - behind, ahead + behind - 2 * here
+    is_known = np.isfinite(curvature) & np.isfinite(curvature[0])
+    slope, curvature = np.where(is_known, slope, 0), np.where(is_known, curvature, 1)  # the width then stays as it is
     # At the mode the prior balances the likelihood's slope, and makes its curvature up to 1.
     slope = (slope - slope[0]) / 2
     curvature = np.abs(curvature) + np.maximum(1 - np.abs(curvature[0]), 1e-30)
     shift = (slope / curvature).clip(-_TRUSTED, _TRUSTED) * follow
-    gain = slope * shift - curvature * shift**2 / 2 - np.log(curvature / curvature[0]) / 2
-    return here[:, 0] - gain.sum(axis=1)
+    # No move of the parameters can do better than the mode, whatever a parabola through three points suggests.
+    lowest = np.maximum(here[:, 0] - (slope * shift - curvature * shift**2 / 2).sum(axis=1), np.minimum(here[:, 0], 0))
+    return lowest + np.log(curvature / curvature[0]).sum(axis=1) / 2
 
 
 def _costs(

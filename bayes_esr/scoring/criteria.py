@@ -5,48 +5,73 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_esr.fitting import Fits, Fitter
+from bayes_esr.fitting import Fits
 from bayes_esr.fitting.optimum import Optimum
+from bayes_esr.fitting.uncertainty import Uncertainty
+from bayes_esr.likelihoods import Likelihood
+from bayes_esr.scoring.coordinates import UNRESOLVED, natural_coordinates, rough_curvatures
 
 
 class Criterion:
-    """Attributes:
-    weight: of -log L in the score.
-    by_spelling: whether the cost changes when a parameter is replaced by its negative or reciprocal.
+    """The cost of a fit's parameters.
+
+    Attributes:
+        weight: of -log L in the score.
+        by_sign: whether the cost changes when a parameter is replaced by its negative or its reciprocal.
+        by_spelling: whether it changes when a parameter is written as exp(a) or the like.
     """
 
     name: str
     weight = 1.0
+    by_sign = False
     by_spelling = False
 
-    def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
-        """Each fit's parameter cost, and the fit as its row should show it."""
+    def preferred_mirror(self, optimum: Optimum) -> Optimum:
+        """Return the mirror image of a fit that its row should show: by default the most positive."""
+        if (optimum.theta >= 0).all():
+            return optimum
+        return optimum.mirrored(optimum.mirrors[np.argmax((optimum.mirrors * optimum.theta > 0).sum(axis=1))])
+
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+        """Return each fit's parameter cost."""
         raise NotImplementedError
 
-    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
-        """Roughly the parameter costs of screened fits that have `counts` parameters."""
+    def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+        """Estimate the costs of screened fits, which have `counts` parameters flagged as by `Source.logarithmic`."""
         raise NotImplementedError
 
 
-def description_cost(information: np.ndarray) -> np.ndarray:
-    """Nats to send each parameter at its optimal precision, sqrt(12 / curvature), beyond log 2 for its sign.
+def _digits(curvatures: np.ndarray) -> np.ndarray:
+    """Return the nats that send each number at its optimal precision, sqrt(12 / curvature), beyond log 2 for its sign.
 
-    `information` is per relative change. Under one step a parameter still costs its sign; otherwise useless
-    ones would be rewarded.
+    Under one step a number still costs its sign; otherwise useless ones would be rewarded.
     """
-    return np.log(np.fmax(np.abs(information.diagonal(0, -2, -1)) / 12, 1), dtype=float).sum(axis=-1) / 2
+    return np.log(np.fmax(np.abs(curvatures) / UNRESOLVED, 1), dtype=float).sum(axis=-1) / 2
 
 
 class DescriptionLength(Criterion):
-    """Minimum description length (Bartlett, Desmond & Ferreira 2022, arXiv:2211.11461)."""
+    """Minimum description length, by the determinant of the Fisher information in natural coordinates."""
 
     name = "mdl"
 
-    def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
-        return [(each.count * math.log(2) + float(description_cost(each.information)), each) for each in optima]
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+        curvatures = (each.curvatures.tolist() for each in natural_coordinates(optima, spreads))
+        return [sum(math.log(4 * each / UNRESOLVED) for each in row) / 2 for row in curvatures]
 
-    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
-        return counts * math.log(2) + description_cost(fits.curvature)
+    def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+        return counts * math.log(2) + _digits(rough_curvatures(fits.curvature, fits.theta, logarithmic))
+
+
+class PublishedDescriptionLength(Criterion):
+    """The papers' formula (arXiv:2211.11461): the Hessian's diagonal, in the parameters as written."""
+
+    name, by_spelling = "esr", True
+
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+        return [len(each.diagonal) * math.log(2) + float(_digits(each.diagonal)) for each in spreads]
+
+    def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+        return counts * math.log(2) + _digits(fits.curvature.diagonal(0, -2, -1))
 
 
 class FractionalBayesFactor(Criterion):
@@ -54,11 +79,16 @@ class FractionalBayesFactor(Criterion):
 
     name = "fbf"
 
-    def __init__(self, n_data: int) -> None:
-        self.weight, self._each = 1 - n_data**-0.5, math.log(n_data) / 4
+    def __init__(self, likelihood: Likelihood) -> None:
+        if not likelihood.counts_its_data:
+            raise ValueError(
+                'criterion="fbf" needs the number of measurements, and this likelihood does not state it. Give it, '
+                "as in Custom(log_prob, x, n_data=N), or choose another criterion."
+            )
+        self.weight, self._each = 1 - likelihood.n_data**-0.5, math.log(likelihood.n_data) / 4
 
-    def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
-        return [(each.count * self._each, each) for each in optima]
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+        return [each.count * self._each for each in optima]
 
-    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
+    def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
         return counts * self._each

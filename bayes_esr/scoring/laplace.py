@@ -1,152 +1,191 @@
-"""The Bayesian evidence in Laplace's approximation."""
+"""The Bayesian evidence in Laplace's approximation. The parameter cost is -log Z less -log L."""
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from bayes_esr.expressions.elementary import magnitude
-from bayes_esr.fitting import Fits, Fitter, curvature
-from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty
-from bayes_esr.fitting.optimum import Optimum, polish_trees, spreads
-from bayes_esr.likelihoods.nuisance import Nuisance, prior_range
+from bayes_esr.fitting import Fits, curvature
+from bayes_esr.fitting.optimum import Optimum
+from bayes_esr.fitting.polishing import descend
+from bayes_esr.fitting.uncertainty import Uncertainty
 from bayes_esr.scoring.bounded_nuisances import log_edge_integral
+from bayes_esr.scoring.coordinates import UNRESOLVED, rough_curvatures
 from bayes_esr.scoring.criteria import Criterion
+from bayes_esr.scoring.parameter_priors import WIDTH, NaturalPrior, WrittenPrior, natural_priors
 
-_WIDTH = 3  # of the default prior, in units of the parameter or its error, whichever is larger
 _CLEAR = 3  # errors between a nuisance and its bounds, beyond which it is integrated as a Gaussian
 _SKEWED = 0.3  # relative error of a positive nuisance beyond which it is not
-_CHUNK = 2**16  # screened fits at once
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
+_LEAST_COST = math.log(1 + WIDTH**2) / 2  # of a parameter under the default prior, in the limit of a large error
 
 
-def default_widths(theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """Of the default prior, a normal at zero. A parameter with no finite error goes by its size alone."""
-    return _WIDTH * np.where(np.isfinite(errors) & (errors > 0), np.maximum(np.abs(theta), errors), magnitude(theta))
+class Expansion(NamedTuple):
+    """A Gaussian that stands for L times the prior.
+
+    Attributes:
+        mode: the fit about which it is taken.
+        hessian: of -log(L * prior), in the coordinates of `Optimum.hessian`.
+        log_height: of its peak, as a density in those coordinates of the parameters.
+        is_regular: whether correlations are in the Hessian.
+    """
+
+    mode: Optimum
+    hessian: np.ndarray
+    log_height: float
+    is_regular: bool
+
+
+def laplace_for(parameter_prior: Any) -> "Laplace":
+    """Return the criterion for `None`, the default prior, or for any prior that `WrittenPrior` takes."""
+    return NaturalLaplace() if parameter_prior is None else WrittenLaplace(WrittenPrior(parameter_prior))
 
 
 def _log_gaussian(hessian: np.ndarray) -> float:
-    """log of the integral of exp(-x H x / 2)."""
+    """Return the log of the integral of exp(-x H x / 2)."""
     scaled, scales = curvature.correlation(hessian)
     return float(len(hessian) * _HALF_LOG_2PI - np.log(scales).sum() - np.linalg.slogdet(scaled)[1] / 2)
 
 
 def _is_smooth(mode: Optimum, name: str, error: float) -> bool:
-    """Whether a Gaussian describes a nuisance that has this error in its coordinate."""
+    """Say whether a Gaussian describes a nuisance that has this error in its coordinate."""
     spec = mode.fitter.likelihood.nuisance[name]
     room = min(abs(mode.coordinates[name] - bound) for bound in spec.bounds)
     return room > _CLEAR * error and not (spec.logarithmic and error > _SKEWED)
 
 
-class Laplace(Criterion):
-    """The parameter cost is -log Z less -log L, with Z expanded about the posterior's mode.
+def _expansion(mode: Optimum, hessian: np.ndarray, log_height: float, is_regular: bool) -> Expansion:
+    """Drop the correlations of a Hessian that is not positive definite, which can only lower the evidence."""
+    is_regular = is_regular and bool(curvature.is_definite(hessian, rounding=curvature.NULL))
+    diagonal = np.abs(np.nan_to_num(hessian.diagonal())).clip(min=1e-300)
+    hessian = hessian if is_regular else np.zeros_like(hessian)
+    np.fill_diagonal(hessian, diagonal)
+    return Expansion(mode, hessian, log_height, is_regular)
 
-    `prior` is a NumPyro distribution for every parameter, or None for the default.
-    """
+
+class Laplace(Criterion):
+    """The evidence, with the parameters integrated as a Gaussian and the nuisances under their own priors."""
 
     name = "laplace"
 
-    def __init__(self, prior: Any = None) -> None:
-        self.prior, self.by_spelling = prior, prior is not None
-        self._penalty = NORMAL_PENALTY
-        if prior is not None:
-            low, high = prior_range("parameter_prior", prior)
-            self._penalty = Penalty(prior.log_prob, low, high)
+    def expansions(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[Expansion]:
+        """Return the Gaussian for each maximum of the likelihood."""
+        raise NotImplementedError
 
-    def log_prior(self, theta: np.ndarray) -> np.ndarray:
-        """Under the user's prior, for each element."""
-        inside = (theta > self._penalty.low) & (theta < self._penalty.high)
-        size = 2 ** theta.size.bit_length()  # few shapes, since JAX compiles for each
-        with jax.enable_x64(True):
-            values = np.asarray(self.prior.log_prob(np.resize(np.where(inside, theta, self._typical), size)))
-        return np.where(inside, values[: theta.size].reshape(theta.shape), -np.inf)
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+        with np.errstate(all="ignore"):
+            return [
+                -self.log_z(each, best) - best.fit.cost for each, best in zip(self.expansions(optima, spreads), optima)
+            ]
 
-    @cached_property
-    def _typical(self) -> float:
-        return Nuisance.of("parameter_prior", self.prior).start
-
-    def costs(self, optima: Sequence[Optimum], fitter: Fitter) -> list[tuple[float, Optimum]]:
-        optima = [self._likeliest_mirror(each) for each in optima]
-        values = self.minus_log_z(self.modes(optima, fitter), optima)
-        return [(value - best.fit.cost, best) for value, best in zip(values, optima)]
-
-    def widths(self, theta: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """Each parameter divided by its width follows `prior`, or by default a standard normal."""
-        return default_widths(theta, errors) if self.prior is None else np.ones(len(theta))
-
-    def modes(self, optima: Sequence[Optimum], fitter: Fitter) -> list[Optimum]:
-        """The maximum of the posterior that lies nearest each maximum of the likelihood."""
-        starts = [self._inside(self._likeliest_mirror(each).theta) for each in optima]
-        widths = [self.widths(each.theta, spread.errors) for each, spread in zip(optima, spreads(optima))]
-        free = fitter.full.objective.free
-        nuisance = np.array([[each.coordinates[name] for name in free] for each in optima])
-        trees = [each.tree for each in optima]
-        return polish_trees(fitter, trees, starts, nuisance, widths=widths, penalty=self._penalty)
-
-    def _inside(self, theta: np.ndarray) -> np.ndarray:
-        """The nearest point a little way inside the prior's support."""
-        if self.prior is None:
-            return theta
-        low, high = (
-            bound + 1e-3 * (self._typical - bound) if math.isfinite(bound) else bound for bound in self._penalty[1:]
-        )
-        return np.where(np.isfinite(self.log_prior(theta)), theta, theta.clip(low, high))
-
-    def _likeliest_mirror(self, optimum: Optimum) -> Optimum:
-        if self.prior is None or len(optimum.mirrors) == 1:
-            return optimum
-        return optimum.mirrored(optimum.mirrors[self.log_prior(optimum.mirrors * optimum.theta).sum(axis=1).argmax()])
-
-    def minus_log_z(self, modes: Sequence[Optimum], optima: Sequence[Optimum]) -> list[float]:
-        """Of each function, given the maxima of its posterior and of its likelihood."""
-        return list(map(self._minus_log_z, modes, optima, (spread.is_regular for spread in spreads(optima))))
-
-    def _minus_log_z(self, mode: Optimum, best: Optimum, is_regular: bool) -> float:
-        if not mode.is_defined or not np.isfinite(mode.fit.penalty):
-            return math.inf
-        count, units, specs = mode.count, magnitude(mode.theta), mode.fitter.likelihood.nuisance
-        hessian = self.hessian(mode)
-        # Correlations and mirror images both raise Z. A singular fit gets neither, so redundancy never pays.
-        regular = is_regular and bool(curvature.is_definite(hessian, rounding=1e-16))
-        if not regular:
-            hessian = np.diag(np.diagonal(hessian))
-        errors = np.sqrt(np.diagonal(curvature.covariance(hessian, True)))
-        smooth = [name for name, error in zip(mode.loose, errors[count:]) if _is_smooth(mode, name, error)]
-        kept = np.r_[:count, [count + mode.loose.index(name) for name in smooth]].astype(int)
-        hessian = hessian[np.ix_(kept, kept)]
-
-        log_z = np.log(units).sum() - mode.fit.cost - mode.fit.penalty + self._log_volume(hessian, mode, best)
+    def log_z(self, expansion: Expansion, best: Optimum) -> float:
+        """Integrate the Gaussian of the fit `best`."""
+        mode, hessian, log_z, is_regular = expansion
+        if not math.isfinite(log_z):
+            return -math.inf
+        count, specs = mode.count, mode.fitter.likelihood.nuisance
+        moves = (magnitude(mode.theta)[:, None] * mode.fit.basis).T  # of the parameters, for each coordinate
+        smooth: list[str] = []
+        if mode.loose:
+            errors = np.sqrt(np.diagonal(curvature.covariance(hessian)))
+            smooth = [name for name, error in zip(mode.loose, errors[count:]) if _is_smooth(mode, name, error)]
+            kept = np.r_[:count, [count + mode.loose.index(name) for name in smooth]].astype(int)
+            hessian = hessian[np.ix_(kept, kept)]
         for name, spec in specs.items():
             if name not in smooth:
                 scaled, scales = curvature.correlation(hessian[:count, :count])
                 precisions, axes = np.linalg.eigh(scaled)
-                axes = (axes / np.sqrt(precisions.clip(min=1e-16))).T * units / scales
-                log_z += log_edge_integral(mode, name, axes, follow=regular)
+                axes = ((axes / np.sqrt(precisions.clip(min=1e-16))).T / scales) @ moves
+                log_z += log_edge_integral(mode, name, axes, follow=is_regular)
             elif spec.measurement is None:
                 log_z -= math.log(spec.bounds[1] - spec.bounds[0])
             elif spec.logarithmic:  # its prior is already in the cost, as a density in the value itself
                 log_z += mode.coordinates[name]
-        return -float(log_z + (math.log(self._copies(mode, errors[:count] * units)) if regular else 0))
+        return float(log_z + self._log_integral(expansion._replace(hessian=hessian), best))
 
-    def hessian(self, mode: Optimum) -> np.ndarray:
-        """Of -log(L * prior), like `Optimum.hessian`. No direction is much flatter than its prior."""
+    def _log_integral(self, expansion: Expansion, best: Optimum) -> float:
+        return _log_gaussian(expansion.hessian)
+
+
+class NaturalLaplace(Laplace):
+    """The evidence under the default prior. Both factors are Gaussians, so the posterior's mode needs no fit."""
+
+    def expansions(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[Expansion]:
+        return list(map(self._expand, optima, spreads, natural_priors(optima, spreads)))
+
+    @staticmethod
+    def _expand(best: Optimum, spread: Uncertainty, prior: NaturalPrior) -> Expansion:
+        count, hessian, whitening = best.count, best.hessian.copy(), prior.whitening @ best.fit.basis
+        if not (spread.is_regular and (not best.loose or curvature.is_definite(hessian, rounding=curvature.NULL))):
+            root, hessian = spread.fisher @ best.fit.basis, np.diag(np.abs(hessian.diagonal()))
+            hessian[:count, :count] = root.T @ root
+        hessian[:count, :count] += whitening.T @ whitening
+        # A direction that the data leave free costs what one that they barely see does, so redundancy never pays.
+        log_height = -best.fit.cost - _LEAST_COST * np.count_nonzero(~spread.axes.any(axis=1))
+        log_height += np.linalg.slogdet(prior.whitening)[1] + np.linalg.slogdet(best.fit.basis)[1]
+        expansion = _expansion(best, hessian, 0, True)
+        slope = whitening.T @ prior.centre
+        shift = slope @ curvature.covariance(expansion.hessian)[:count, :count] @ slope
+        misfit = max(prior.centre @ prior.centre - shift, 0) / 2
+        return expansion._replace(log_height=log_height - misfit - count * _HALF_LOG_2PI)
+
+    def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+        curvatures = rough_curvatures(fits.curvature, fits.theta, logarithmic)
+        return (
+            counts * _LEAST_COST + np.log(curvatures, where=curvatures > UNRESOLVED, out=0 * curvatures).sum(axis=1) / 2
+        )
+
+
+class WrittenLaplace(Laplace):
+    """The evidence under a prior on the parameters as written, expanded about the posterior's mode."""
+
+    by_spelling = True
+
+    def __init__(self, prior: WrittenPrior) -> None:
+        self.prior, self.by_sign = prior, prior.distribution is not None
+
+    def preferred_mirror(self, optimum: Optimum) -> Optimum:
+        """Return the mirror image that the prior finds likeliest."""
+        optimum = super().preferred_mirror(optimum)
+        if self.prior.distribution is None or len(optimum.mirrors) == 1:
+            return optimum
+        densities = self.prior.log_density(optimum.mirrors * optimum.theta).sum(axis=1)
+        return optimum.mirrored(optimum.mirrors[densities.argmax()])
+
+    def expansions(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[Expansion]:
+        if not optima:
+            return []
+        trees, starts = [each.tree for each in optima], [self.prior.inside(each.theta) for each in optima]
+        widths = [self.prior.widths(each.theta, spread.errors) for each, spread in zip(optima, spreads)]
+        nuisance = np.array([each.free_nuisance for each in optima])
+        modes = descend(optima[0].fitter, trees, starts, nuisance, widths=widths, penalty=self.prior.penalty)
+        return list(map(self._expand, modes, spreads))
+
+    def _expand(self, mode: Optimum, spread: Uncertainty) -> Expansion:
+        """No direction is much flatter than its prior. A singular fit gets no credit for correlations."""
         own = np.pad(mode.fit.penalty_curvature, (0, len(mode.loose)))
-        hessian, least = mode.hessian + np.diag(own), np.abs(own)
-        if self.prior is not None:
+        hessian, least, sizes = mode.hessian + np.diag(own), np.abs(own), magnitude(mode.theta)
+        if self.prior.distribution is not None:
             # A width of 1 / density makes the prior integrate to 1. A range's own ends cut the Gaussian instead.
-            span = self._penalty.high - self._penalty.low
-            density = 0.01 / span if math.isfinite(span) else np.exp(self.log_prior(self._inside(mode.theta)))
-            least[: mode.count] = np.maximum(least[: mode.count], 2 * np.pi * (density * magnitude(mode.theta)) ** 2)
-        np.fill_diagonal(hessian, np.maximum(np.abs(np.nan_to_num(np.diagonal(hessian))), least).clip(min=1e-300))
-        return hessian
+            span = self.prior.penalty.high - self.prior.penalty.low
+            density = np.exp(self.prior.log_density(self.prior.inside(mode.theta)))
+            density = np.minimum(density, 0.01 / span) if math.isfinite(span) else density
+            least[: mode.count] = np.maximum(least[: mode.count], 2 * np.pi * (density * sizes) ** 2)
+        np.fill_diagonal(hessian, np.maximum(np.abs(np.nan_to_num(np.diagonal(hessian))), least))
+        log_height = np.log(sizes).sum() - mode.fit.cost - mode.fit.penalty if mode.is_defined else -math.inf
+        return _expansion(mode, hessian, log_height, spread.is_regular)
+
+    def _log_integral(self, expansion: Expansion, best: Optimum) -> float:
+        mode, hessian, _, is_regular = expansion
+        errors = np.sqrt(np.diagonal(curvature.covariance(hessian)))[: mode.count] * magnitude(mode.theta)
+        return self._log_volume(hessian, mode, best) + (math.log(self._copies(mode, errors)) if is_regular else 0)
 
     def _log_volume(self, hessian: np.ndarray, mode: Optimum, best: Optimum) -> float:
         """log of the integral of the Gaussian about the mode, as far as the prior's support reaches."""
-        low, high = self._penalty[1:]
+        low, high = self.prior.penalty[1:]
         if math.isinf(low) and math.isinf(high):
             return _log_gaussian(hessian)
         from scipy.special import erf, erfcx
@@ -155,7 +194,7 @@ class Laplace(Criterion):
         room[:, : mode.count] = np.array([mode.theta - low, high - mode.theta]) / magnitude(mode.theta)
         held = room.min(axis=0) <= 0
         inner = hessian[np.ix_(~held, ~held)]
-        errors = np.sqrt(np.diagonal(curvature.covariance(inner, True)))
+        errors = np.sqrt(np.diagonal(curvature.covariance(inner)))
         total = _log_gaussian(inner) + np.log(erf(room[:, ~held] / errors / math.sqrt(2)).mean(axis=0)).sum()
         if held.any():
             # There the density falls as a Gaussian's tail does. What the bound took from L says how far out.
@@ -177,30 +216,26 @@ class Laplace(Criterion):
             return 1
         tails = [math.erfc(d / math.sqrt(2)) for d in ((signs < 0) * np.abs(mode.theta) / errors).max(axis=1)]
         weights = np.ones(len(signs))
-        if self.prior is not None:
-            log_priors = self.log_prior(signs * mode.theta).sum(axis=1)
+        if self.prior.distribution is not None:
+            log_priors = self.prior.log_density(signs * mode.theta).sum(axis=1)
             weights = np.exp(log_priors - log_priors[0]) if np.isfinite(log_priors[0]) else np.eye(len(signs))[0]
         return float(weights.sum() / (weights @ [tail / (2 - tail) for tail in tails]))
 
-    def estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
-        chunks = [slice(start, start + _CHUNK) for start in range(0, len(counts), _CHUNK)]
-        return np.concatenate([self._estimate(fits.take(chunk), counts[chunk]) for chunk in chunks])
-
-    def _estimate(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
+    def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
         identity = np.eye(fits.theta.shape[1])
         used = np.arange(len(identity)) < counts[:, None]
         regular = curvature.is_definite(fits.curvature, rounding=1e-7)
         errors = np.sqrt(np.abs(np.diagonal(curvature.covariance(fits.curvature, regular), axis1=1, axis2=2)))
-        widths = default_widths(np.ones_like(errors), errors)
+        widths = WIDTH * np.where(np.isfinite(errors), np.maximum(errors, 1), 1)
         scaled, scales = curvature.correlation(fits.curvature + identity / widths[:, None] ** 2)
         volume = np.log(scales * widths).sum(axis=1) + np.where(regular, np.linalg.slogdet(scaled)[1] / 2, 0)
-        if self.prior is None:
+        if self.prior.distribution is None:
             return volume + (used / widths**2).sum(axis=1) / 2
         # Some spelling may hold the negative or the reciprocal of each parameter, or one an error away.
         with np.errstate(all="ignore"):
             size = magnitude(fits.theta)
             densities = [
-                self.log_prior(sign * size**power * shift) + power * np.log(size)
+                self.prior.log_density(sign * size**power * shift) + power * np.log(size)
                 for sign, power in product((1, -1), repeat=2)
                 for shift in (1, 1 / (1 + errors))
             ]

@@ -6,30 +6,34 @@ from functools import cached_property
 import numpy as np
 
 from bayes_esr.expressions import Domain, Tree
+from bayes_esr.fitting.restarts import fit_from, fit_thoroughly
 from bayes_esr.library import Library, load_library
 from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring.audit import audited
 from bayes_esr.searching.duplicates import find_duplicates
 from bayes_esr.searching.ranking import Ranking, Screened
-from bayes_esr.searching.refining import THOROUGH_ROUNDS, Refiner
+from bayes_esr.searching.refining import Refiner
 from bayes_esr.searching.renumbering import renumbered, screening_of
 from bayes_esr.searching.screening import Screening
 from bayes_esr.searching.settings import Settings, describe_prior
 from bayes_esr.searching.snapping import snap_constants
+
+_TIE = 1e-3  # nats by which a typed formula must beat a row to be shown in its place
 
 
 @seldom_collecting()
 def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Progress) -> tuple[Ranking, Settings]:
     """Refine the leaders of a screening, snap their constants, and put every function in order."""
     refiner = Refiner(screening, scorer)
-    leaders = refiner.leaders(progress)
+    leaders = audited(refiner.leaders(progress), scorer)
     if not any(np.isfinite(each.score) for each in leaders):
         raise ValueError("The likelihood is undefined for every function. Try it on one that you trust, with fit.")
     ranking = Ranking((), {}, Screened.of(refiner)).including(leaders, scorer.fitter)
     if settings.snap:
         progress.stage("Looking for exact constants")
-        ranking = ranking.including(snap_constants(ranking.leaders, scorer), scorer.fitter)
+        ranking = ranking.including(audited(snap_constants(ranking.leaders, scorer), scorer), scorer.fitter)
     return ranking, replace(
         settings,
         criterion=scorer.criterion.name,
@@ -50,7 +54,7 @@ class FinishedSearch:
     def _screening(self) -> Screening:
         assert self._scorer is not None
         settings, fitter = self.settings, self._scorer.fitter
-        return screening_of(self.ranking.screened, self.library, fitter, settings.max_parameters, settings.seed)
+        return screening_of(self.ranking.screened, self.library, fitter, settings.max_parameters, self._scorer.schedule)
 
     @cached_property
     def _refiner(self) -> Refiner:
@@ -69,21 +73,29 @@ class FinishedSearch:
         def row(position: int) -> tuple[Candidate, int, float]:
             return ranking.candidate(position), position, float(ranking.probabilities[position])
 
-        if position is None:
-            candidate = scorer.fit_thoroughly(tree)
-        elif ranking.candidate(position).refined:
-            return row(position)
-        else:
+        found = scorer.score([fit_thoroughly(scorer.fitter, tree, scorer.schedule)])
+        is_refined = position is not None and ranking.candidate(position).refined
+        if position is not None and not is_refined:
             index = np.flatnonzero(self._screening.heads == self.library.classify(tree))
-            candidate = self._refiner.refine(index, THOROUGH_ROUNDS)[0]
+            found = self._refiner.refine(index, scorer.schedule.thorough_rounds) + found
+        found = audited(found, scorer)
+        candidate = found[-1] if found[-1].score < found[0].score - _TIE else found[0]
+        if position is not None and is_refined and ranking.scores[position] <= candidate.score + _TIE:
+            return row(position)
         cost = candidate.neg_log_likelihood
         level = [i for i, each in enumerate(ranking.leaders) if abs(each.neg_log_likelihood - cost) < 1e-3]
         twin = find_duplicates([*(ranking.leaders[i] for i in level), candidate], scorer.fitter)[-1]
-        if twin and twin.same_family and ranking.leaders[level[twin.place]].score <= candidate.score + 1e-4:
+        if twin and twin.same_family and ranking.leaders[level[twin.place]].score <= candidate.score + _TIE:
             return row(int(ranking.leader_positions[level[twin.place]]))
         ahead = int(np.searchsorted(ranking.scores, candidate.score))
         ahead -= position is not None and position < ahead
-        return candidate, ahead, 0.0 if twin else float(np.exp(-np.logaddexp(0, candidate.score + ranking.log_total)))
+        return (
+            candidate,
+            ahead,
+            0.0
+            if twin and not twin.same_family and ranking.leaders[level[twin.place]].score < candidate.score
+            else float(np.exp(-np.logaddexp(0, candidate.score + ranking.log_total))),
+        )
 
     def reranked(self, scorer: Scorer, progress: Progress) -> tuple[Ranking, Settings]:
         """Rank the same screening, and any evolved rows, under another scorer."""
@@ -91,6 +103,6 @@ class FinishedSearch:
         evolved = [each for each in self.ranking.leaders if each.origin == "evolved"]
         if evolved:
             scorer = scorer.including([each.tree for each in evolved])
-            optima = scorer.fit([each.tree for each in evolved], [each.theta for each in evolved], rounds=0)
-            ranking = ranking.including(scorer.score(optima, "evolved"), scorer.fitter)
+            optima = fit_from(scorer.fitter, [each.tree for each in evolved], [each.theta for each in evolved])
+            ranking = ranking.including(audited(scorer.score(optima, "evolved"), scorer), scorer.fitter)
         return ranking, settings

@@ -45,14 +45,15 @@ class Screened(NamedTuple):
     def candidates(self, index: np.ndarray) -> list[Candidate]:
         codes, fits, defined = self.codes[index], self.fits.take(index), np.isfinite(self.score[index])
         theta = np.where(defined[:, None], fits.theta, np.nan)
-        regular = curvature.is_definite(fits.curvature, rounding=1e-7)
-        errors, covariance = curvature.errors_and_covariance(fits.curvature, regular, magnitude(theta))
+        # The curvatures are in single precision, so the root has half as many digits.
+        axes = curvature.error_axes(curvature.root(fits.curvature, theta.shape[1])[0], null=5e-4)[0]
+        errors, covariance = curvature.errors_and_covariance(axes, magnitude(theta))
         counts, heads = np.count_nonzero(codes == PARAMETER, axis=1).tolist(), self.heads[index].tolist()
         costs = zip(*(column[index].tolist() for column in self[4:]))
         return [
             Candidate(
                 self.alphabet.tree(codes[i]),
-                *(theta[i, :count], errors[i, :count], covariance[i, :count, :count]),
+                *(theta[i, :count], errors[i, :count], covariance[i, :count, :count], axes[i, :count, :count]),
                 *(fit_cost, function_cost, parameter_cost, score),
                 status="screened" if defined[i] else "undefined",
                 origin="exhaustive",

@@ -10,6 +10,7 @@ import numpy as np
 from bayes_esr.expressions import Call, Variable
 from bayes_esr.expressions.tokens import PAD
 from bayes_esr.fitting import Fits, Fitter
+from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.library import Library
 from bayes_esr.library.library import ABSENT
 from bayes_esr.progress import Progress
@@ -42,7 +43,7 @@ def renumbered(ranking: Ranking, library: Library) -> Ranking:
 
 
 def screening_of(
-    screened: Screened, library: Library, fitter: Fitter, max_parameters: int | None, seed: int
+    screened: Screened, library: Library, fitter: Fitter, max_parameters: int | None, schedule: Schedule
 ) -> Screening:
     """A fit for each of the library's classes. Those that the table lacks, or spells otherwise, are screened now."""
     heads, current = library.classes(max_parameters), _is_current(screened, library)
@@ -53,7 +54,7 @@ def screening_of(
     missing = np.setdiff1d(heads, screened.heads[current])
     if len(missing):
         with Progress(False) as progress:
-            parts.append((missing, screen(library, missing, fitter, seed, progress).fits))
+            parts.append((missing, screen(library, missing, fitter, schedule, progress).fits))
     width = int(library.forms["parameters"][heads].max())
     fits = Fits.blank(len(heads), width, screened.fits.nuisance.shape[1])
     for some, part in parts:

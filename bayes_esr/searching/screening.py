@@ -6,29 +6,22 @@ Nothing here depends on the criterion or the priors, so one screening serves eve
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bayes_esr.fitting import Fits, Fitter, Source
 from bayes_esr.fitting.engine import Engine, Round
+from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.library import Library
 from bayes_esr.progress import Progress
-from bayes_esr.scoring.criteria import DescriptionLength
+from bayes_esr.scoring.criteria import Criterion, DescriptionLength, PublishedDescriptionLength
 from bayes_esr.scoring.priors import NodeCount
 
-# The widths of later rounds, which take the leading classes: this share of those with parameters, but at least and at
-# most so many.
-_WIDTHS = ((2, 0, 600_000), (0.2, 1000, 200_000), (0.05, 400, 40_000), (0.01, 200, 5000))
-_WATCHED = 150  # leading classes, among which a better optimum is a discovery
-_BUDGET = 4  # for rounds that follow up discoveries, in fits per class with parameters
-_BUDGET_WORK = 1e8  # and at most, in fits times the work of one evaluation
-_MOST_HEATS = 20
-_LAST_HEATS, _LOCAL_HEATS = 16, 2
-_SIMPLEST = 0.004  # the share of the classes with parameters that gets those rounds, however they have fared
-_BY_FIT_ALONE = 0.2  # of a round's places go by -log L, for the sake of other criteria and priors
 _CHUNK = 8192  # classes in one job, at most
 _CHUNK_WORK = 2**21  # and their number times the work of one evaluation
+_ESTIMATED = 2**16  # classes whose costs are estimated at once
 _LONG = 8000  # classes, from which a screening repays compiling more kernels
 
 
@@ -62,10 +55,22 @@ class Screening:
     heads: np.ndarray
     fits: Fits
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
-        """Of parameters."""
+        """The number of parameters of each class."""
         return self.library.forms["parameters"][self.heads].astype(int)
+
+    @cached_property
+    def _logarithmic(self) -> np.ndarray:
+        return Source(self.library.codes(self.heads)).logarithmic(self.library.alphabet)
+
+    def parameter_costs(self, criterion: Criterion, index: np.ndarray | None = None) -> np.ndarray:
+        """Estimate the parameter costs of the classes at `index`, or of all."""
+        index = np.arange(len(self.heads)) if index is None else index
+        chunks = np.split(index, range(_ESTIMATED, len(index), _ESTIMATED))
+        return np.concatenate(
+            [criterion.estimate(self.fits.take(i), self.counts[i], self._logarithmic[i]) for i in chunks]
+        )
 
 
 def run_here(engine: Engine, jobs: Iterator[Job]) -> Iterator[Fits]:
@@ -77,21 +82,22 @@ def screen(
     library: Library,
     heads: np.ndarray,
     fitter: Fitter,
-    seed: int,
+    schedule: Schedule,
     progress: Progress,
     runner: Runner = run_here,
-    effort: int = 1,
 ) -> Screening:
     """One round for every class, then ever narrower rounds for the leading ones.
 
     A round that finds a better optimum among the leaders shows that others may be missing. It is followed by one
     wide enough to hold several times the rank from which that class came. So hard data get more work than easy
-    data do. `effort` repeats every round that many times, with other starts.
+    data do.
     """
     counts = library.forms["parameters"][heads].astype(int)
     fits = Fits.blank(len(heads), int(counts.max()), len(fitter.surrogate.objective.free))
+    screening, seed, effort = Screening(library, heads, fits), schedule.seed, schedule.effort
+    scores = np.full(len(heads), np.inf)
     function_costs, fitted = NodeCount().estimate(library, heads), int(np.count_nonzero(counts))
-    widths = [min(len(heads), int(np.clip(share * fitted, least, most))) for share, least, most in _WIDTHS]
+    widths = [min(len(heads), int(np.clip(share * fitted, least, most))) for share, least, most in schedule.widths]
     size = int(np.clip(_CHUNK_WORK / fitter.surrogate.work, 64, _CHUNK))
     numbers = itertools.count()
 
@@ -109,27 +115,29 @@ def screen(
             for chunk, found in zip(chunks, runner(fitter.surrogate, (job(number, round_, chunk) for chunk in chunks))):
                 fits.improve(chunk, found)
                 advance(len(chunk))
-
-    def ranking() -> np.ndarray:
-        return np.argsort(fits.cost + function_costs + DescriptionLength().estimate(fits, counts), kind="stable")
+        # A class leads if it would under either description length, so that one screening serves both.
+        costs = [
+            screening.parameter_costs(each, chosen) for each in (DescriptionLength(), PublishedDescriptionLength())
+        ]
+        scores[chosen] = fits.cost[chosen] + function_costs[chosen] + np.minimum(*costs)
 
     multistart(np.arange(len(heads)), "Fitting every function", length=1)
-    level, order = 1, ranking()
-    budget = min(_BUDGET * max(fitted, widths[1]), _BUDGET_WORK / fitter.surrogate.work)
+    level, order = 1, leading(scores, len(scores))
+    budget = min(schedule.follow_up * max(fitted, widths[1]), schedule.follow_up_budget / fitter.surrogate.work)
     for rounds in itertools.count(1):
         before, ranks = fits.cost.copy(), np.argsort(order)
-        chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(_BY_FIT_ALONE * widths[level])))
+        chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(schedule.by_fit_alone * widths[level])))
         # A lone parameter is seldom missed, nor is an optimum on which many starts agreed.
         wanted = counts[chosen] > (level == 0)
         chosen = chosen[wanted & ~fits.settled[chosen] if level < 2 else wanted]
-        multistart(chosen, f"Racing the best {len(chosen):,} again", length=1.5)
-        order, budget = ranking(), budget - len(chosen)
-        leaders = order[:_WATCHED]
+        multistart(chosen, f"Fitting the best {len(chosen):,} again", length=1.5)
+        order, budget = leading(scores, len(scores)), budget - len(chosen)
+        leaders = order[: schedule.watched]
         # A fit that only creeps along a valley is left to the polish.
         creep = 0.01 * (fits.cost[leaders] - fits.cost.min()) if np.isfinite(fits.cost.min()) else 0
         found = leaders[fits.cost[leaders] + creep + 0.1 < before[leaders]]
         level += 1
-        if len(found) and budget > 0 and rounds < _MOST_HEATS:
+        if len(found) and budget > 0 and rounds < schedule.most_rounds:
             affordable = [n for n, width in enumerate(widths) if width / 2 <= budget or n == len(widths) - 1]
             wide_enough = [n for n, width in enumerate(widths) if width >= 5 * ranks[found].max()]
             level = min(level, max(affordable[0], max(wide_enough, default=0)))
@@ -137,15 +145,18 @@ def screen(
             break
     # The narrowest optima are those of three or more parameters, and few such classes are among the leaders.
     # The simplest classes join them, since the prior would put any good optimum of theirs near the top.
-    leaders, simplest = order[:_WATCHED], leading(np.where(counts, function_costs, np.inf), int(_SIMPLEST * fitted))
+    leaders, simplest = (
+        order[: schedule.watched],
+        leading(np.where(counts, function_costs, np.inf), int(schedule.simplest * fitted)),
+    )
     hard = np.union1d(leaders[counts[leaders] >= 3], simplest)
-    for _ in range(_LAST_HEATS if len(hard) else 0):
-        multistart(hard, "Racing the hardest and the simplest again", length=1.5)
+    for _ in range(schedule.hard_rounds if len(hard) else 0):
+        multistart(hard, "Fitting the hardest and the simplest again", length=1.5)
     # A cusp or a pole that lies among the data has a local optimum between every two rows.
-    for _ in range(_LOCAL_HEATS):
-        leaders = ranking()[: widths[-1]]
+    for _ in range(schedule.local_rounds):
+        leaders = leading(scores, widths[-1])
         multistart(leaders[counts[leaders] > 0], "Searching around the best", length=1.5, is_local=True)
-    return Screening(library, heads, fits)
+    return screening
 
 
 def leading(scores: np.ndarray, count: int) -> np.ndarray:

@@ -21,10 +21,13 @@ class Settings:
     function_prior: str = "node count"
     parameter_prior: str = "default"
     constants: dict[str, float] = field(default_factory=dict)
+    effort: int = 1
 
 
 def describe_prior(prior: Any) -> str:
     if prior is None:
         return "default"
+    if isinstance(prior, str):
+        return prior
     values = (f"{name}={np.asarray(getattr(prior, name, '...'))}" for name in prior.arg_constraints)
     return f"{type(prior).__name__}({', '.join(values)})"

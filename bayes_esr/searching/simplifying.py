@@ -53,6 +53,7 @@ def simplified(row: Candidate, scorer: Scorer) -> Candidate:
                 if np.allclose(drawn, curve, 1e-12, 1e-14 * np.median(np.abs(curve))):
                     spread: dict[str, Any] = {
                         "errors": row.errors[order],
+                        "axes": row.axes[:, order],
                         "covariance": row.covariance[np.ix_(order, order)],
                     }
                     score = row.score + cost - row.function_cost

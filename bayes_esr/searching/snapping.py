@@ -23,13 +23,20 @@ from bayes_esr.expressions import (
 from bayes_esr.expressions.operators import ADD, POWER, SUBTRACT
 from bayes_esr.expressions.rewriting import ZERO, replaced, tidy
 from bayes_esr.expressions.tree import is_constant
+from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.limits import MAX_EXPONENT
 from bayes_esr.scoring import Candidate, Scorer
 
 _ERRORS = 3  # within which a closed form must lie
 _MOST_CHANCE = 0.01  # of a random value lying that near some form as cheap
 _RESPELLED_CHANCE = _MOST_CHANCE / 50  # for a curve that a better row has already tried in other parameters
-_DENOMINATORS = (1, 2, 3, 4)  # of exponents
+_FRACTIONS = {
+    1: 1,
+    2: 2,
+    3: 4,
+    4: 6,
+}  # by an exponent's denominator, the fractions as simple that lie in a unit interval
+_EXPONENT_CHANCE = 0.3  # of a random exponent lying within three errors of one of those
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_WORK = 400, 8, 2e5  # the last is the rows times the work of one evaluation
 _WITHIN = 10.0  # nats from the best score, which a row must reach if its parameters cost nothing
 _TRIALS = 3  # for one row in one round
@@ -56,8 +63,9 @@ class _Trial(NamedTuple):
 def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bool = True) -> list[Candidate]:
     """New rows, in which parameters of the leading `candidates` (given best first) have become constants.
 
-    An exponent may become an integer, a half, a third or a quarter. Any other parameter may become a closed form
-    only if a random value would have under a 1% chance of lying within three errors of some form that cheap.
+    An exponent may become an integer, a half, a third or a quarter, if the data single it out. Any other parameter
+    may become a closed form only if a random value would have under a 1% chance of lying within three errors of some
+    form that cheap.
     Either way the other parameters are refitted, and the score must fall.
     """
     if not candidates:
@@ -82,7 +90,7 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
             tried.update(trial.tree for trial in proposed[:_TRIALS])
         trees, starts = [trial.tree for _, trial in trials], [trial.start for _, trial in trials]
         winners: dict[int, Candidate] = {}
-        for (place, _), new in zip(trials, scorer.score(scorer.fit(trees, starts, rounds=0), "snapped")):
+        for (place, _), new in zip(trials, scorer.score(fit_from(scorer.fitter, trees, starts), "snapped")):
             if new.score < rows[place].score:
                 found.append(new)
                 winners[place] = min(winners.get(place, new), new, key=lambda each: each.score)
@@ -146,7 +154,7 @@ def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve:
         error = abs(site.slope) * float(row.errors[site.place])
         # Roughly the most that any criterion saves with the parameter.
         saving = 2 + max(row.parameter_cost - (len(row.theta) - 1) * 0.5, 0)
-        options = _exponents(site.value, error, saving) if site.is_exponent else []
+        options = _exponents(site.value, error) if site.is_exponent and abs(site.value) < MAX_EXPONENT else []
         for constant in dict.fromkeys([*options, *_closed_forms(site, error, scorer, chance, solve)]):
             tree = tidy(replaced(row.tree, {site.subtree: constant}), scorer.fitter.domain)
             shift = float(evaluate(constant, {})) - site.value
@@ -156,13 +164,11 @@ def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve:
                 yield _Trial(tree, _start(tree, row, site.place, shift / site.slope), change)
 
 
-def _exponents(value: float, error: float, saving: float) -> list[Tree]:
-    """The two simple fractions that best trade their own cost against their distance."""
-    if not abs(value) < MAX_EXPONENT:
-        return []
-    near = {Fraction(side(value * q), q) for q in _DENOMINATORS for side in (math.floor, math.ceil)} - {0}
-    costs = {n: math.log(abs(n.numerator) * n.denominator) + min(abs(n - value) / error, 1e9) ** 2 / 2 for n in near}
-    return [Number(n) for n in sorted(near, key=lambda n: (costs[n], n))[:2] if costs[n] < saving]
+def _exponents(value: float, error: float) -> list[Tree]:
+    """Return the simple fraction that lies within three errors, if those errors are small enough to single it out."""
+    window = _ERRORS * error
+    near = [Fraction(round(value * q), q) for q, count in _FRACTIONS.items() if 2 * window * count < _EXPONENT_CHANCE]
+    return [Number(each) for each in dict.fromkeys(near) if each and abs(each - value) < window]
 
 
 def _closed_forms(site: _Site, error: float, scorer: Scorer, chance: float, solve: bool) -> list[Tree]:

@@ -14,7 +14,7 @@ from bayes_esr.backend.programs import Shape
 from bayes_esr.expressions import complexity
 from bayes_esr.expressions.operators import INTEGER_POWER
 from bayes_esr.fitting import Fits
-from bayes_esr.fitting.optimum import POLISH_STEPS
+from bayes_esr.fitting.polishing import POLISH_STEPS, polish
 from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import Candidate, Scorer
@@ -165,17 +165,18 @@ class Evolution:
         genes = [gene for gene, _ in brood]
         counts, sizes = np.array([(gene.parameters, gene.size) for gene in genes]).T
         source, theta = self.descent.encode(genes)
+        logarithmic = source.logarithmic(self.engine.alphabet)
         fits = self.descent.run(source, theta, np.array([nuisance for _, nuisance in brood]), _FIRST_STEPS)
         bars = np.array([self.population.bar(size) for size in sizes.tolist()])
         leader = min((each.score for each in self.population.front()), default=0)
-        behind = self._estimates(fits, counts) + 2 * sizes - np.where(np.isfinite(bars), bars, leader)
+        behind = self._estimates(fits, counts, logarithmic) + 2 * sizes - np.where(np.isfinite(bars), bars, leader)
         index = np.argsort(behind, kind="stable")[: math.ceil(_FURTHER * len(genes))]
         fits.improve(
             index, self.descent.run(source.take(index), fits.theta[index], fits.nuisance[index], _FURTHER_STEPS)
         )
         self.fitted += len(genes)
         kept = []
-        for i, (gene, estimate) in enumerate(zip(genes, self._estimates(fits, counts).tolist())):
+        for i, (gene, estimate) in enumerate(zip(genes, self._estimates(fits, counts, logarithmic).tolist())):
             self._seen[gene.key] = None
             # The function's own cost is slow to work out, and is seldom under a nat a node.
             if estimate + gene.size < (math.inf if is_seed else self.population.bar(gene.size)):
@@ -189,10 +190,12 @@ class Evolution:
                     kept.append(new)
         return kept
 
-    def _estimates(self, fits: Fits, counts: np.ndarray) -> np.ndarray:
+    def _estimates(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
         """The scores without the functions' own costs."""
         criterion = self.scorer.criterion
-        return np.nan_to_num(criterion.weight * fits.cost + criterion.estimate(fits, counts), nan=np.inf, posinf=np.inf)
+        return np.nan_to_num(
+            criterion.weight * fits.cost + criterion.estimate(fits, counts, logarithmic), nan=np.inf, posinf=np.inf
+        )
 
     def _review(self, newcomers: Sequence[Individual]) -> None:
         """Record those within the limit, and look for exact constants in the leader."""
@@ -220,7 +223,7 @@ class Evolution:
             nuisance = np.array([each.nuisance for each in new])
             nuisance = nuisance if self._on_whole else self.scorer.fitter.full_nuisance(nuisance)
             starts = [np.array(values(gene)) for gene in genes]
-            optima = self.scorer.polish(list(map(to_tree, genes)), starts, nuisance, steps)
+            optima = polish(self.scorer.fitter, list(map(to_tree, genes)), starts, nuisance, steps)
             self._exact.update(zip(new, self.scorer.score(optima, "evolved")))
         return sorted((self._exact[each] for each in individuals), key=lambda row: row.score)
 
