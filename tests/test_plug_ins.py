@@ -109,6 +109,15 @@ def test_a_covariance_from_too_few_mocks_is_always_refused(rows, dtype, draws):
             esr.Gaussian(np.arange(rows), np.ones(rows), cov=cov.astype(dtype))
 
 
+@pytest.mark.parametrize("digits", [6, 9, 12])
+def test_it_is_refused_after_printing_too(digits):
+    random, printed = np.random.default_rng(0), np.vectorize(lambda entry: float(f"{entry:.{digits}g}"))
+    for _ in range(100):
+        with pytest.raises(ValueError, match="not positive definite"):
+            esr.Gaussian(X[:12], X[:12], cov=printed(np.cov(random.standard_normal((12, 12)))))
+        esr.Gaussian(X[:12], X[:12], cov=printed(np.cov(random.standard_normal((12, 16)))))
+
+
 @pytest.mark.parametrize("scatter", [False, True])
 @pytest.mark.parametrize(
     "base",

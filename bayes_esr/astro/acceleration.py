@@ -12,9 +12,17 @@ import numpy as np
 from jax import Array
 
 from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods import Function, Likelihood, Panel, Residuals
-from bayes_esr.likelihoods.arrays import as_errors, as_vector, check_aligned
-from bayes_esr.likelihoods.units import given_unit, standard_unit
+from bayes_esr.likelihoods import (
+    Function,
+    Likelihood,
+    Panel,
+    Residuals,
+    as_errors,
+    as_vector,
+    check_aligned,
+    given_unit,
+    standard_unit,
+)
 
 SIMPLE = "x/2 + sqrt(x**2/4 + x*g0)"
 RAR = "x/(1 - exp(-sqrt(x/g0)))"

@@ -10,9 +10,7 @@ from jax import Array
 
 from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
 from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals
-from bayes_esr.likelihoods.arrays import check_aligned
-from bayes_esr.likelihoods.covariance import plain_measurements
+from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals, check_aligned, plain_measurements
 
 # Each distance is a product of powers of z, D_M and D_H = c / H.
 _POWERS = {"DM": (0, 1, 0), "DH": (0, 0, 1), "DV": (1 / 3, 2 / 3, 1 / 3)}

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_esr.likelihoods import Function
-from bayes_esr.likelihoods.arrays import as_floats
+from bayes_esr.likelihoods import Function, as_floats
 
 LCDM = "a0 + a1*x**3"  # Omega_m = a1 / (a0 + a1)
 LAMBDA_FLUID = "a0 + a1*x**a2"

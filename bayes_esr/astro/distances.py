@@ -14,8 +14,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
 
-from bayes_esr.likelihoods import Function, Gaussian, Likelihood, Residuals
-from bayes_esr.likelihoods.arrays import as_floats, as_vector
+from bayes_esr.likelihoods import Function, Gaussian, Likelihood, Residuals, as_floats, as_vector
 
 SPEED_OF_LIGHT = 299_792.458  # km/s
 _MOST_DOUBT = 0.3  # standard deviations of the data by which the integral's estimated error may move the prediction

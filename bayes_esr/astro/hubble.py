@@ -5,9 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from bayes_esr.astro.distances import as_redshifts, check_one_error
-from bayes_esr.likelihoods import Gaussian, Panel
-from bayes_esr.likelihoods.arrays import check_aligned
-from bayes_esr.likelihoods.covariance import plain_measurements
+from bayes_esr.likelihoods import Gaussian, Panel, check_aligned, plain_measurements
 
 _UNIT = "km / (Mpc s)"
 

@@ -14,8 +14,7 @@ from jax import Array
 
 from bayes_esr.astro.trajectories import COARSE, FINE, Pivot, best_pivot
 from bayes_esr.backend.program_batch import ProgramBatch
-from bayes_esr.likelihoods import Function, Likelihood, Residuals
-from bayes_esr.likelihoods.arrays import as_floats
+from bayes_esr.likelihoods import Function, Likelihood, Residuals, as_floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

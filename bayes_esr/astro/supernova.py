@@ -9,11 +9,17 @@ from jax import Array
 
 from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
 from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals
-from bayes_esr.likelihoods.arrays import as_vector, check_aligned
-from bayes_esr.likelihoods.covariance import plain_measurements
+from bayes_esr.likelihoods import (
+    Function,
+    Nuisance,
+    Panel,
+    Residuals,
+    as_vector,
+    check_aligned,
+    given_unit,
+    plain_measurements,
+)
 from bayes_esr.likelihoods.surrogates import reduce_system
-from bayes_esr.likelihoods.units import given_unit
 
 REFERENCE_H0 = 70.0  # km/s/Mpc; it only sets the zero of a free offset
 _OFFSET_RANGE = 3.0  # magnitudes on either side of the offset that a coasting universe would need

@@ -13,8 +13,7 @@ from bayes_esr.astro.distances import as_redshifts
 from bayes_esr.astro.hubble import hubble_rates
 from bayes_esr.astro.supernova import Supernovae, supernovae
 from bayes_esr.cache import cache_folder
-from bayes_esr.likelihoods import Gaussian, Likelihood
-from bayes_esr.likelihoods.arrays import as_vector
+from bayes_esr.likelihoods import Gaussian, Likelihood, as_vector
 
 _DATA = Path(__file__).parent / "data"
 PANTHEON_URL = (

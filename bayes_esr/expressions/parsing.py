@@ -47,10 +47,13 @@ def parse(
     variables: Sequence[str] = ("x",),
     operators: Iterable[Operator] = (),
     constants: Mapping[str, float] | None = None,
+    *,
+    any_names: bool = False,
 ) -> Tree:
     """Read a formula. Any name that is not a variable, a constant or an operator is a parameter.
 
-    `operators` and `constants` are the user's own, known beside the built-in ones.
+    `operators` and `constants` are the user's own, known beside the built-in ones. A parameter whose name looks like
+    a slip for a variable's is refused, unless `any_names` is set, as it may be for formulas that are never fitted.
     """
     if not isinstance(formula, str):
         raise ValueError(f"A formula must be text, such as 'a0 + a1*x', got {type(formula).__name__}.")
@@ -59,6 +62,8 @@ def parse(
     known = OPERATORS | {op.name: op for op in operators}
     tree = _Reader(formula, variables, known, CONSTANTS | dict(constants or {})).read()
     _check(tree, variables)
+    if not any_names:
+        _refuse_lookalikes(tree, variables)
     return tree
 
 
@@ -161,6 +166,36 @@ def _absorbing_abs(op: Operator, args: list[Tree]) -> Call:
     if op.absolute and isinstance(args[0], Call) and _is_abs(args[0]):
         args = [args[0].args[0], *args[1:]]
     return Call(op, tuple(args))
+
+
+def _refuse_lookalikes(tree: Tree, variables: Sequence[str]) -> None:
+    used = {node.name for node in nodes(tree) if isinstance(node, Variable)}
+    for name in parameter_names(tree):
+        if not is_reserved(name) and _looks_like_a_variable(name, variables, used):
+            raise ValueError(
+                f"{name!r} looks like a variable, but the variables are {', '.join(variables)}, so it would be fitted "
+                "as a parameter. Correct it, or if it is a parameter give it another name, such as a0."
+            )
+
+
+def _looks_like_a_variable(name: str, variables: Sequence[str], used: set[str]) -> bool:
+    """Return whether the name respells a variable that the formula lacks, or continues a numbered series of them.
+
+    So exp(-r/R) may have the parameter R, and beside a lone x the centre may be x0.
+    """
+
+    def plain(text: str) -> str:
+        return re.sub(r"[\W_]", "", text).casefold()
+
+    unused = [plain(variable) for variable in variables if variable not in used]
+    if plain(name) in unused or (name == "x" and unused):
+        return True
+    stem = plain(name).rstrip("0123456789")
+    series = [variable for variable in variables if re.fullmatch(rf"{re.escape(stem)}\d+", plain(variable))]
+    if len(series) < 2:
+        return False
+    # Beside the masses m1 and m2, m0 and M are usual names for a scale. Unnamed columns are x0, x1, and so on.
+    return stem == "x" or re.fullmatch(rf"{re.escape(series[0].rstrip('0123456789'))}[1-9]\d*", name) is not None
 
 
 def _check(tree: Tree, variables: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import sympy
 
+from bayes_esr.expressions.operators import POWER
 from bayes_esr.expressions.tree import Call, Constant, Domain, Number, Parameter, Tree, can_be_negative
 
 _CONSTANTS = {"pi": sympy.pi, "e": sympy.E, "golden": sympy.GoldenRatio}
@@ -26,7 +27,8 @@ def to_sympy(tree: Tree, domain: Domain, values: Mapping[str, float] | None = No
     if not isinstance(tree, Call):
         return sympy.Symbol(tree.name)
     op, args = tree.operator, [to_sympy(arg, domain, values) for arg in tree.args]
-    if op.absolute and can_be_negative(tree.args[0], domain):
+    is_even_power = op is POWER and args[1].is_Integer and args[1].is_even
+    if op.absolute and not is_even_power and can_be_negative(tree.args[0], domain):
         args[0] = _absolute(args[0])
     if op.name == "abs":
         return _absolute(args[0])

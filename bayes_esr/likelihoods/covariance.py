@@ -1,13 +1,16 @@
 """Checks a covariance matrix, and finds the coordinates in which its errors are independent."""
 
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from bayes_esr.likelihoods.arrays import as_errors, as_floats, as_vector, place
-from bayes_esr.likelihoods.units import errors_in_unit, given_unit
+from bayes_esr.likelihoods.units import errors_in_unit, given_unit, in_unit
 
 _INVERSE_ITERATIONS = 4
+_SAMPLED_ROWS = 20
+_FEWEST_DIGITS = 6  # shorter numbers may well be exact
 
 
 def as_covariance(values: Any, rows: int, of: Any = None, unit: str | None = None) -> np.ndarray:
@@ -41,9 +44,18 @@ def plain_measurements(
 
 
 def precision_of(values: Any) -> float:
-    """Return the relative precision of an array's numbers, which is less than float64's if they came as float32."""
-    dtype = np.asarray(values).dtype if hasattr(values, "shape") else np.dtype(float)
-    return 2.0 ** -{2: 10, 4: 23}.get(dtype.itemsize if dtype.kind == "f" else 8, 52)
+    """Return the relative precision of a matrix, which is less than float64's if it was float32 or was printed.
+
+    It counts as printed if it has many different fractions, and they all end after the same number of digits.
+    """
+    array = np.asarray(in_unit("cov", values, given_unit(values)))
+    if array.dtype.kind != "f":
+        return 2.0**-52
+    sample = np.unique(array[:_SAMPLED_ROWS, :_SAMPLED_ROWS]).tolist()
+    digits = max(len(f"{Decimal(repr(abs(entry))).normalize():e}".partition("e")[0]) - 1 for entry in sample)
+    is_printed = len(sample) > 10 and digits >= _FEWEST_DIGITS and any(entry % 1 for entry in sample)
+    binary = 2.0 ** -{2: 10, 4: 23}.get(getattr(getattr(values, "dtype", array.dtype), "itemsize", 8), 52)
+    return max(binary, 2.5 * 10.0**-digits if is_printed else 0)
 
 
 def decorrelate(cov: np.ndarray, orthogonal: bool, precision: float) -> tuple[np.ndarray, np.ndarray]:

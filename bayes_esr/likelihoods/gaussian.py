@@ -18,6 +18,7 @@ from bayes_esr.likelihoods.nuisance import Nuisance
 from bayes_esr.likelihoods.prediction import Tabular
 from bayes_esr.likelihoods.protocol import Likelihood, Panel, Residuals
 from bayes_esr.likelihoods.surrogates import Binned
+from bayes_esr.likelihoods.true_x import TrueX
 from bayes_esr.likelihoods.units import given_unit, standard_unit
 
 NOISE_FLOOR = 1e-10  # of rms(y). Below it, rounding error would choose among exact formulas.
@@ -34,7 +35,9 @@ class Gaussian(Tabular):
         sigma: error bars, or one for all rows. With neither this nor `cov`, the nuisance "noise" is fitted.
         cov: the covariance matrix of y.
         x_sigma: error bars on x, shaped like it. The true x is marginalised under a fitted Gaussian, with
-            nuisances "x_mean" and "x_width" (Bartlett & Desmond 2023, arXiv:2309.00948).
+            nuisances "x_mean" and "x_width" (Bartlett & Desmond 2023, arXiv:2309.00948). With several variables
+            it is one Gaussian over them all, and a nuisance such as "u_on_v" is the slope of the true u against v.
+        independent_x: take the true values of the variables to be uncorrelated, and fit no such slopes.
         scatter: add a fitted intrinsic scatter, the nuisance "scatter", in quadrature.
         predict: takes f and the nuisances as keywords, and returns the expected y, in JAX.
         nuisance: NumPyro priors for the keywords of `predict`, by name.
@@ -50,6 +53,7 @@ class Gaussian(Tabular):
         *,
         cov: Any = None,
         x_sigma: Any = None,
+        independent_x: bool = False,
         scatter: bool = False,
         predict: Callable[..., Array] | None = None,
         nuisance: Mapping[str, Any] | None = None,
@@ -81,10 +85,11 @@ class Gaussian(Tabular):
         elif scatter:
             self.extra, widest = "scatter", 3 * (rms + float(self.sigma.max()))
             self._own("scatter", Nuisance(0, widest, float(np.median(self.sigma)), profiled=True))
-        for name, column, errors in self._uncertain_variables():
-            width = float(np.hypot(column.std(), errors.mean()))
-            self._own(f"{name}_mean", Nuisance(column.min() - width, column.max() + width, column.mean()))
-            self._own(f"{name}_width", Nuisance(1e-3 * width, 10 * width, width, logarithmic=True))
+        self.true_x: TrueX | None = None
+        if self.x_sigma is not None and self.x_sigma.any():
+            self.true_x = TrueX(self.variables, self.x, self.x_sigma, independent_x)
+            for name, spec in self.true_x.nuisance.items():
+                self._own(name, spec)
 
     def _own(self, name: str, spec: Nuisance) -> None:
         if self.nuisance.setdefault(name, spec) is not spec:
@@ -117,32 +122,31 @@ class Gaussian(Tabular):
         if not self._is_smooth():
             raise ValueError("With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x)).")
 
-    def _uncertain_variables(self) -> list[tuple[str, np.ndarray, np.ndarray]]:
-        if self.x_sigma is None:
-            return []
-        return [each for each in zip(self.variables, self.x.T, self.x_sigma.T) if each[2].any()]
-
     def _deviations(self, f: Function, nuisance: Mapping[str, Any]) -> tuple[list[tuple[Array, Any]], dict[str, Array]]:
         """Independent deviations from the data with their standard errors, y's first; and the profile."""
         deviation, sigma = self.expected(f, nuisance) - self.y, jnp.asarray(self.sigma)
         if self.rotation is not None:
             deviation = self.rotation @ deviation
-        of_x = []
-        for name, column, errors in self._uncertain_variables():
+        of_x: list[tuple[Array, Any]] = []
+        if self.true_x is not None and self.x_sigma is not None:
             # p(x, y) = p(x) p(y | x), with f taken as linear between the measured x and the true one.
-            mean, width = nuisance[f"{name}_mean"], nuisance[f"{name}_width"]
-            direction = np.broadcast_to(np.array(self.variables) == name, self.x.shape).astype(float)
-            slope = jax.jvp(lambda x: self.expected(f, nuisance, x), (self.x,), (direction,))[1]
-            total = width**2 + errors**2
-            deviation += slope * (mean - column) * errors**2 / total
+            self._check_smooth()
+            shift, covariance, of_x = self.true_x.condition(self.x, self.x_sigma, nuisance)
+            slopes = [self._slope(f, nuisance, index) for index in self.true_x.uncertain]
+            deviation += sum(slope * each for slope, each in zip(slopes, shift))
+            variance = sum((1 + (a != b)) * slopes[a] * entry * slopes[b] for (a, b), entry in covariance.items())
             # The last term keeps the root differentiable for a flat function with no error bars.
-            sigma = jnp.sqrt(sigma**2 + (slope * width * errors) ** 2 / total + 1e-290)
-            of_x.append((column - mean, jnp.sqrt(total)))
+            sigma = jnp.sqrt(sigma**2 + variance + 1e-290)
         if self.extra is None:
             return [(deviation, sigma), *of_x], {}
         extra = nuisance[self.extra] if self.extra in nuisance else self._best_extra(deviation, sigma)
         only_noise = self.extra == "noise" and not of_x
         return [(deviation, extra if only_noise else jnp.sqrt(sigma**2 + extra**2)), *of_x], {self.extra: extra}
+
+    def _slope(self, f: Function, nuisance: Mapping[str, Any], index: int) -> Array:
+        """Return each row's slope of the prediction along one variable."""
+        direction = np.broadcast_to(np.arange(len(self.variables)) == index, self.x.shape).astype(float)
+        return jax.jvp(lambda x: self.expected(f, nuisance, x), (self.x,), (direction,))[1]
 
     def _best_extra(self, deviation: Array, sigma: Array) -> Array:
         """The noise or scatter of highest likelihood, by Fisher scoring."""
@@ -195,11 +199,9 @@ class Gaussian(Tabular):
     def stand_in(self) -> Likelihood | None:
         if len(self.x) <= MOST_UNBINNED or (points := self.points) is None:
             return None
-        points = np.array(points)
-        for name, column, errors in self._uncertain_variables():
+        if self.true_x is not None and self.x_sigma is not None:
             # Each x moves to the expected true x, which undoes the flattening that errors in x cause.
-            shrinkage = errors**2 / (max(column.var() - np.mean(errors**2), 0.01 * column.var()) + errors**2)
-            points[:, self.variables.index(name)] += (column.mean() - column) * shrinkage
+            points = self.true_x.expected(points, self.x_sigma, self.true_x.estimate(points, self.x_sigma))
         variance = self.sigma**2 if self.cov is None else np.diag(self.cov)
         extra, floor = 0.0, None
         if self.extra == "noise":
@@ -215,15 +217,21 @@ class Gaussian(Tabular):
         return Binned(self, bin_rows(points, self.y, weights), self.y, weights, whitening, floor)
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
-        """With errors in x, the measured x are taken as the true ones, and are scattered afresh."""
+        """With errors in x, the measured x are taken as the true ones, and are scattered afresh.
+
+        That would weaken a correlation between variables, so where one is fitted the true x are drawn from it.
+        """
+        true = None if self.x_sigma is None else self.x
+        if self.true_x is not None and self.x_sigma is not None and self.true_x.slopes:
+            true = self.true_x.draw(self.x, self.x_sigma, nuisance, random)
         extra = nuisance[self.extra] if self.extra else 0
         errors = np.hypot(self.sigma, extra) * random.standard_normal(len(self.y))
         twin = copy(self)
         twin.sources = frozenset()
-        twin.y = as_vector("The model's prediction", self.expected(f, nuisance))
+        twin.y = as_vector("The model's prediction", self.expected(f, nuisance, true))
         twin.y += errors if self.rotation is None else np.linalg.solve(self.rotation, errors)
         if self.x_sigma is not None:
-            twin.x = twin.points = self.x + self.x_sigma * random.standard_normal(self.x.shape)
+            twin.x = twin.points = true + self.x_sigma * random.standard_normal(self.x.shape)
         return twin
 
 

@@ -1,6 +1,7 @@
 """One fitted function."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -10,6 +11,7 @@ from bayes_esr import inference
 from bayes_esr.expressions import Domain, Tree, complexity, evaluate, parameter_names, to_text
 from bayes_esr.inference.asymptotes import Asymptotes, asymptotes
 from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.likelihoods.double_precision import DoublePrecision
 from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.scoring import Candidate, Scorer
 
@@ -94,19 +96,25 @@ class FittedFunction:
         return FittedFunction(self.candidate, self.domain, None).predict
 
     def to_jax(self) -> Function:
-        """f as a JAX function, with ``derivative``. It computes in the caller's precision."""
-        return Function.of(self.tree, self.domain.names, self.parameters, self.domain.units)
+        """f as a JAX function, with ``derivative``. It computes in 64 bits, and returns the caller's precision."""
+        return DoublePrecision.of(self.tree, self.domain.names, self.parameters, self.domain.units)
 
-    def to_sympy(self, values: bool = True) -> "sympy.Expr":
-        """With the parameters' values filled in, unless `values` is false."""
+    def to_sympy(self, values: bool = True, *, as_printed: bool = False) -> "sympy.Expr":
+        """Return the function in SymPy, with the parameters' values filled in unless `values` is false.
+
+        It equals `predict` at every real x, so it has Abs wherever a power, root or logarithm could meet a negative
+        number. With `as_printed` it has Abs only where `formula` does, and holds for the signs that the data have.
+        """
         from bayes_esr.expressions.symbolic import to_sympy
 
-        return to_sympy(self.tree, self.domain, self.parameters if values else None)
+        domain = self.domain if as_printed else replace(self.domain, signed=frozenset(self.domain.names))
+        return to_sympy(self.tree, domain, self.parameters if values else None)
 
     def to_latex(self, values: bool = False) -> str:
+        """Return `formula` as LaTeX."""
         from bayes_esr.expressions.symbolic import to_latex
 
-        return to_latex(self.to_sympy(values))
+        return to_latex(self.to_sympy(values, as_printed=True))
 
     def simulate(self, seed: int = 0) -> Likelihood:
         """The likelihood with mock data drawn from this model, ready for `search` or `fit`."""
