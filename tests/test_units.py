@@ -7,6 +7,7 @@ import astropy.units as u
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from astropy.table import Column, MaskedColumn, QTable, Table
@@ -108,6 +109,7 @@ def test_each_variable_has_its_own_unit():
         (lambda: astro.Accelerations(X * u.m, Y * u.m, 1, 1), "g_bar is in m"),
         (lambda: esr.fit("a0*x", esr.Gaussian(X, Y, 1), start=[2 * u.m]), "start is in m"),
         (lambda: esr.fit("c*x", esr.Gaussian(X, Y, 1), constants={"c": 2 * u.m}), "must be a finite number"),
+        (lambda: esr.Custom(sum, X, nuisance={"b": dist.Uniform(1 * u.m, 2 * u.m)}), "has its low in m"),
         (lambda: LINE(X * u.m), "x is in m"),
     ],
 )

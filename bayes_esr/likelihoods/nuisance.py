@@ -122,8 +122,6 @@ def _rebuilt(name: str, prior: Any) -> Any:
         return prior
     for key in keys - {"self", "validate_args"}:
         value = getattr(prior, key, None)
-        if given_unit(value) is not None:
-            raise ValueError(f"{name} has its {key} in {given_unit(value)}. Give plain numbers, in the fit's units.")
         if isinstance(value, dist.Distribution):
             arguments[key] = _rebuilt(name, value)
         elif isinstance(value, int) and abs(value) < 2**31:
@@ -156,5 +154,8 @@ def prior_range(name: str, prior: Any) -> tuple[float, float]:
             f"{name} must be a NumPyro distribution of one continuous number, such as dist.Uniform(0, 1), "
             f"got {prior!r}."
         )
+    for key, value in vars(prior).items():
+        if given_unit(value) is not None:
+            raise ValueError(f"{name} has its {key} in {given_unit(value)}. Give plain numbers, in the fit's units.")
     support = prior.support
     return float(getattr(support, "lower_bound", -math.inf)), float(getattr(support, "upper_bound", math.inf))
