@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "verbs": ("search", "fit", "estimate", "evolve", "load"),
     "expressions": ("Operator",),
-    "likelihoods": ("Gaussian", "Poisson", "Custom", "Likelihood", "Residuals"),
+    "likelihoods": ("Gaussian", "Poisson", "Custom", "Likelihood", "Residuals", "Function", "Panel", "Nuisance"),
     "scoring.katz": ("Katz",),
     "constants": ("identify",),
     "interface": ("Model", "Results"),

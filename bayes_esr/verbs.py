@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -24,15 +25,17 @@ from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import in_background, seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import FunctionPrior, Scorer
-from bayes_esr.scoring.audit import audited
+from bayes_esr.scoring.audit import audited, warm_up
 from bayes_esr.searching.checkpoint import Checkpoint, identity
-from bayes_esr.searching.evolution.evolving import Evolution
-from bayes_esr.searching.exhaustive import rank
+from bayes_esr.searching.evolution.evolving import Evolving
 from bayes_esr.searching.forecasting import Estimate, check_size, forecast, is_long
+from bayes_esr.searching.leaders import Exhaustive
+from bayes_esr.searching.ranking import Ranking
 from bayes_esr.searching.remote import Remote
 from bayes_esr.searching.screening import run_here, screen
 from bayes_esr.searching.settings import Settings
-from bayes_esr.searching.snapping import snap_constants
+from bayes_esr.searching.snapping import Snapping, snap_constants
+from bayes_esr.searching.strategy import Strategy, run_strategies
 
 Operators = str | Iterable[str | Operator]
 
@@ -84,13 +87,14 @@ def search(
     runner = run_here if executor is None else Remote(executor)
     if checkpoint is not None:
         runner = Checkpoint(checkpoint, identity(settings, scorer, effort), runner)
-    with Progress(progress) as bar, in_background(fitter.warm_up):
+    with Progress(progress) as bar, in_background(partial(warm_up, scorer)):
         if progress and is_long(settings.operators, fitter, max_complexity):
             bar.say(str(forecast(settings.operators, fitter, max_complexity, effort)))
         bar.stage("Listing the functions")
         library = load_library(settings.operators, max_complexity, fitter.domain)
         screening = screen(library, library.classes(max_parameters), fitter, schedule, bar, runner)
-        return Results.of(*rank(screening, scorer, settings, bar), scorer)
+        strategies: list[Strategy] = [Exhaustive(screening), *[Snapping()] * bool(snap)]
+        return Results.of(run_strategies(strategies, scorer, Ranking(), bar), settings.scored_by(scorer), scorer)
 
 
 def estimate(likelihood: Likelihood, operators: Operators = "core", max_complexity: int = 8) -> Estimate:
@@ -135,7 +139,7 @@ def fit(
     best = scorer.score([optimum])[0]
     if snap:
         best = min([best, *snap_constants([best], scorer)], key=lambda each: each.score)
-    model = Model(audited([best], scorer)[0], scorer.fitter.domain, scorer)
+    model = Model(audited([best], scorer)[0], scorer.domain, scorer)
     for caution in cautions(model, model.goodness):
         warnings.warn(caution, stacklevel=3)
     return model
@@ -172,11 +176,10 @@ def evolve(
         raise ValueError(f"max_complexity may be at most {limits.MAX_FORMULA_NODES // 2}, got {max_complexity}.")
     if not isinstance(time_limit, Real) or not 0 < time_limit < math.inf:
         raise ValueError(f"time_limit must be a positive, finite number of seconds, got {time_limit!r}.")
-    evolution = Evolution(
-        results.ranking, results.settings, results.scorer, int(max_complexity), int(seed), snap, simplify
-    )
+    strategy = Evolving(results.settings, int(max_complexity), time_limit, generations, int(seed), snap, simplify)
     with Progress(progress) as bar:
-        return results.including(evolution.run(time_limit, generations, bar))
+        ranking = run_strategies([strategy], results.scorer, results.ranking, bar)
+    return Results.of(ranking, results.settings, results.scorer)
 
 
 def load(

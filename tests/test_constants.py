@@ -83,7 +83,9 @@ def test_an_exponent_becomes_a_whole_number_and_the_rest_is_refitted():
 def test_an_exponent_is_found_in_any_spelling(formula, power):
     model = snapped(formula, [7, power], 7.3 * X**1.5, 0.1)
     assert list(model.parameters) == ["k"]
-    assert model.to_sympy(values=False) == sympy.Symbol("k") * sympy.Symbol("x") ** sympy.Rational(3, 2)
+    assert model.to_sympy(values=False, as_printed=True) == sympy.Symbol("k") * sympy.Symbol("x") ** sympy.Rational(
+        3, 2
+    )
 
 
 def test_a_precise_exponent_that_is_no_simple_fraction_stays():

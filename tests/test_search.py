@@ -16,9 +16,10 @@ from brute_force import all_trees
 
 import bayes_esr as esr
 from bayes_esr.expressions import evaluate, parameter_names, parse, resolve_operators, to_text
-from bayes_esr.fitting.restarts import fit_trees
+from bayes_esr.fitting.restarts import best_starts
 from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.library import load_library
+from bayes_esr.searching.refining import Proposal, refine
 
 CHRONOMETER_NORM = 121.2163  # the papers quote chi-squared / 2
 X = np.arange(1.0, 6)
@@ -77,7 +78,11 @@ def test_each_leading_row_has_the_best_score_of_its_members(operators, low):
         if head is not None and len(parameter_names(tree)) == library.forms["parameters"][head]:
             members[results.ranking.position_of_class(head)].append(tree)
     for position, row in enumerate(results[:20]):
-        fits = results.scorer.score(fit_trees(results.scorer.fitter, members[position], Schedule(), 3))
+        trees = members[position]
+        starts = best_starts(results.scorer.fitter, trees, Schedule(), 3)
+        fits = results.scorer.score(
+            refine([Proposal(tree, *start) for tree, start in zip(trees, starts)], results.scorer)
+        )
         assert min(fit.neg_log_likelihood for fit in fits) > row.neg_log_likelihood - 1e-3
         same_curve = [fit for fit in fits if fit.neg_log_likelihood < row.neg_log_likelihood + 1e-6]
         best = min(same_curve, key=lambda fit: fit.score)

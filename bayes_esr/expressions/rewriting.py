@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -138,6 +138,7 @@ def _operands(tree: Tree, direct: Operator, inverse: Operator, sign: int, found:
     return found
 
 
+@lru_cache(maxsize=4096)  # the rows of a search share most of their subtrees
 def _collected(tree: Tree) -> Tree:
     if not isinstance(tree, Call):
         return tree

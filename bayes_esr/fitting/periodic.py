@@ -107,7 +107,7 @@ def with_strong_peaks(trees: Iterator[Tree], fitter: Fitter) -> Iterator[int]:
             yield position
 
 
-def from_periodogram(optima: Sequence[Optimum], schedule: Schedule) -> list[Optimum]:
+def from_periodogram(optima: Sequence[Optimum], schedule: Schedule, significant_only: bool = True) -> list[Optimum]:
     """Restart periodic functions from the highest peak, and the best of them from the other peaks.
 
     This runs on all the data, since a surrogate smooths many cycles away.
@@ -117,7 +117,7 @@ def from_periodogram(optima: Sequence[Optimum], schedule: Schedule) -> list[Opti
         return optima
     fitter = optima[0].fitter
     starts, powers = zip(*(periodic_starts(each.tree, fitter) for each in optima))
-    chosen, peak = [i for i, power in enumerate(powers) if starts[i] and (power or len(optima) == 1)], 0
+    chosen, peak = [i for i, power in enumerate(powers) if starts[i] and (power or not significant_only)], 0
     while chosen:
         trees = [optima[index].tree for index in chosen]
         length = 0.5 if len(optima) > schedule.restarted else 1.5

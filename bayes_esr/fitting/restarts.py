@@ -22,16 +22,15 @@ def fit_from(fitter: Fitter, trees: Sequence[Tree], starts: Sequence[np.ndarray]
     return polish(fitter, trees, starts, np.tile(fitter.round(full=True).nuisance, (len(trees), 1)))
 
 
-def fit_trees(
+def best_starts(
     fitter: Fitter,
     trees: Sequence[Tree],
     schedule: Schedule,
     rounds: int,
     hints: Sequence[np.ndarray] | None = None,
-    steps: int = POLISH_STEPS,
     stream: int = 0,
-) -> list[Optimum]:
-    """Run that many rounds on the surrogate, and polish each tree's best fit on all the data.
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Run that many rounds on the surrogate, and return each tree's best parameters and nuisance coordinates.
 
     `hints` are among the starts. Another `stream` has other random starts.
     """
@@ -41,7 +40,7 @@ def fit_trees(
     incumbents = stacked(hints or [np.full(count, np.nan) for count in counts], 1)
     fits = fitter.multistart(fitter.source(trees), (schedule.seed, 1, stream), rounds * schedule.effort, incumbents)
     starts = [row[:count] for row, count in zip(fits.theta, counts)]
-    return polish(fitter, trees, starts, fitter.full_nuisance(fits.nuisance), steps)
+    return list(zip(starts, fitter.full_nuisance(fits.nuisance)))
 
 
 def restart(
@@ -88,8 +87,11 @@ def fit_thoroughly(fitter: Fitter, tree: Tree, schedule: Schedule) -> Optimum:
     rounds, steps = schedule.thorough_rounds, _THOROUGH_STEPS
     # The streams are separate, since one winner that drifts off to infinity would lead every later round astray.
     streams = range(max(1, 2 * len(parameter_names(tree))))
-    optima = [fit_trees(fitter, [tree], schedule, rounds // 2, None, steps, stream)[0] for stream in streams]
-    best = from_periodogram([min(optima, key=lambda each: each.fit.cost if each.is_defined else np.inf)], schedule)
+    starts, nuisance = zip(*(best_starts(fitter, [tree], schedule, rounds // 2, None, each)[0] for each in streams))
+    optima = polish(fitter, [tree] * len(starts), starts, np.array(nuisance), steps)
+    best = from_periodogram(
+        [min(optima, key=lambda each: each.fit.cost if each.is_defined else np.inf)], schedule, significant_only=False
+    )
     if not fitter.has_surrogate:
         return within_a_turn(hop_basins(best, schedule, rounds, steps))[0]
     found = restart(best, schedule, rounds, steps)

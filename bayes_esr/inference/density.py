@@ -19,7 +19,7 @@ from bayes_esr.fitting.uncertainty import uncertainties
 from bayes_esr.inference.prior_maps import PriorMap
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.scoring import Candidate, Scorer
-from bayes_esr.scoring.laplace import Expansion, WrittenLaplace
+from bayes_esr.scoring.laplace import Expansion
 from bayes_esr.scoring.parameter_priors import natural_priors
 
 _MISSED = 5  # nats below the best fit, beside one for each dimension, at which a run has not found its peak
@@ -88,7 +88,7 @@ class Density:
         self.scorer = scorer.including([each.tree for each in candidates])
         self.candidates = [checked(each, self.scorer) for each in candidates]
         self.laplace, fitter = scorer.laplace, self.scorer.fitter
-        self.prior = self.laplace.prior if isinstance(self.laplace, WrittenLaplace) else None
+        self.prior = self.laplace.prior
         self.batch = ProgramBatch([each.tree for each in self.candidates], fitter.alphabet)
         self.slots, self.nuisance = self.batch.shape.slots, scorer.likelihood.nuisance
         self.size = self.slots + len(self.nuisance)
@@ -118,7 +118,9 @@ class Density:
     @cached_property
     def expansions(self) -> list[Expansion]:
         """Laplace's Gaussian for each posterior."""
-        return self.laplace.expansions(self.optima, self.spreads)
+        return self.laplace.expansions(
+            self.optima, self.spreads, self.scorer.modes(self.optima, self.spreads, self.laplace)
+        )
 
     @cached_property
     def modes(self) -> list[Optimum]:

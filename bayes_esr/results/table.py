@@ -16,7 +16,7 @@ from bayes_esr.progress import Progress
 from bayes_esr.results.function import FIELDS, FittedFunction, require_scorer
 from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
 from bayes_esr.scoring.audit import Goodness, audited, goodness_of_fit
-from bayes_esr.searching.exhaustive import FinishedSearch
+from bayes_esr.searching.lookup import FinishedSearch
 from bayes_esr.searching.ranking import Ranking, rounded
 from bayes_esr.searching.settings import Settings
 

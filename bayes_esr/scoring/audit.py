@@ -13,6 +13,7 @@ from jax import Array
 from bayes_esr.backend.interpreter import Interpreter
 from bayes_esr.backend.program_batch import ProgramBatch
 from bayes_esr.backend.programs import Programs
+from bayes_esr.expressions import Parameter
 from bayes_esr.fitting.kernels import over_batch
 from bayes_esr.fitting.optimum import stacked
 from bayes_esr.likelihoods import Likelihood
@@ -54,7 +55,7 @@ def audited(candidates: Sequence[Candidate], scorer: Scorer) -> list[Candidate]:
         row = rows[place]
         change = cost - row.neg_log_likelihood
         if not math.isfinite(cost):
-            rows[place] = replace(scorer.undefined(row.tree, row.origin), head=row.head)
+            rows[place] = replace(scorer.scoring.undefined(row.tree, row.origin), head=row.head)
         elif abs(change) > _ROUNDING + 1e-12 * abs(cost):
             converged = row.converged and abs(change) < _DISAGREEMENT + 1e-6 * abs(cost)
             score = row.score + scorer.criterion.weight * change
@@ -69,6 +70,13 @@ def goodness_of_fit(candidate: Candidate, scorer: Scorer) -> Goodness:
     return Goodness(
         n_data, None if math.isnan(value) else value, n_data - len(candidate.theta) - len(candidate.nuisance)
     )
+
+
+def warm_up(scorer: Scorer) -> None:
+    """Compile the commonest kernels of the polish and the audit, which another thread can do during a screening."""
+    scorer.fitter.warm_up()
+    nuisance = {name: spec.start for name, spec in scorer.likelihood.nuisance.items()}
+    _plain([replace(scorer.scoring.undefined(Parameter("a0"), "typed"), theta=np.ones(1), nuisance=nuisance)], scorer)
 
 
 def _plain(rows: Sequence[Candidate], scorer: Scorer) -> np.ndarray:

@@ -64,7 +64,7 @@ def read_formula(
         # One letter before a bracket is a product that lacks its *, which the parser reports.
         calls = [each for each in found if each["call"] and each["plain"] not in OPERATORS and len(each["plain"]) > 1]
         operators = [Operator(each["plain"], _arity(formula[each.end() :]), _never_evaluated) for each in calls]
-    return parse(formula, variables, operators), tuple(variables)
+    return parse(formula, variables, operators, any_names=True), tuple(variables)
 
 
 def _variables(names: list[str], left_side: str) -> list[str]:

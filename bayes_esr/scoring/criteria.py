@@ -10,6 +10,7 @@ from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.uncertainty import Uncertainty
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.scoring.coordinates import UNRESOLVED, natural_coordinates, rough_curvatures
+from bayes_esr.scoring.parameter_priors import WrittenPrior
 
 
 class Criterion:
@@ -17,12 +18,14 @@ class Criterion:
 
     Attributes:
         weight: of -log L in the score.
+        prior: on the parameters, if the cost needs the posterior's mode under it.
         by_sign: whether the cost changes when a parameter is replaced by its negative or its reciprocal.
         by_spelling: whether it changes when a parameter is written as exp(a) or the like.
     """
 
     name: str
     weight = 1.0
+    prior: WrittenPrior | None = None
     by_sign = False
     by_spelling = False
 
@@ -32,8 +35,8 @@ class Criterion:
             return optimum
         return optimum.mirrored(optimum.mirrors[np.argmax((optimum.mirrors * optimum.theta > 0).sum(axis=1))])
 
-    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
-        """Return each fit's parameter cost."""
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]) -> list[float]:
+        """Return the parameter cost of each maximum of the likelihood. `modes` are the maxima of L times `prior`."""
         raise NotImplementedError
 
     def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
@@ -54,7 +57,7 @@ class DescriptionLength(Criterion):
 
     name = "mdl"
 
-    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]) -> list[float]:
         curvatures = (each.curvatures.tolist() for each in natural_coordinates(optima, spreads))
         return [sum(math.log(4 * each / UNRESOLVED) for each in row) / 2 for row in curvatures]
 
@@ -67,7 +70,7 @@ class PublishedDescriptionLength(Criterion):
 
     name, by_spelling = "esr", True
 
-    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]) -> list[float]:
         return [len(each.diagonal) * math.log(2) + float(_digits(each.diagonal)) for each in spreads]
 
     def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
@@ -87,7 +90,7 @@ class FractionalBayesFactor(Criterion):
             )
         self.weight, self._each = 1 - likelihood.n_data**-0.5, math.log(likelihood.n_data) / 4
 
-    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]) -> list[float]:
         return [each.count * self._each for each in optima]
 
     def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:

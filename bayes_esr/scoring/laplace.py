@@ -10,7 +10,6 @@ import numpy as np
 from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.fitting import Fits, curvature
 from bayes_esr.fitting.optimum import Optimum
-from bayes_esr.fitting.polishing import descend
 from bayes_esr.fitting.uncertainty import Uncertainty
 from bayes_esr.scoring.bounded_nuisances import log_edge_integral
 from bayes_esr.scoring.coordinates import UNRESOLVED, rough_curvatures
@@ -71,14 +70,17 @@ class Laplace(Criterion):
 
     name = "laplace"
 
-    def expansions(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[Expansion]:
+    def expansions(
+        self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]
+    ) -> list[Expansion]:
         """Return the Gaussian for each maximum of the likelihood."""
         raise NotImplementedError
 
-    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[float]:
+    def costs(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]) -> list[float]:
         with np.errstate(all="ignore"):
             return [
-                -self.log_z(each, best) - best.fit.cost for each, best in zip(self.expansions(optima, spreads), optima)
+                -self.log_z(each, best) - best.fit.cost
+                for each, best in zip(self.expansions(optima, spreads, modes), optima)
             ]
 
     def log_z(self, expansion: Expansion, best: Optimum) -> float:
@@ -113,7 +115,9 @@ class Laplace(Criterion):
 class NaturalLaplace(Laplace):
     """The evidence under the default prior. Both factors are Gaussians, so the posterior's mode needs no fit."""
 
-    def expansions(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[Expansion]:
+    def expansions(
+        self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]
+    ) -> list[Expansion]:
         return list(map(self._expand, optima, spreads, natural_priors(optima, spreads)))
 
     @staticmethod
@@ -142,6 +146,7 @@ class NaturalLaplace(Laplace):
 class WrittenLaplace(Laplace):
     """The evidence under a prior on the parameters as written, expanded about the posterior's mode."""
 
+    prior: WrittenPrior
     by_spelling = True
 
     def __init__(self, prior: WrittenPrior) -> None:
@@ -155,13 +160,9 @@ class WrittenLaplace(Laplace):
         densities = self.prior.log_density(optimum.mirrors * optimum.theta).sum(axis=1)
         return optimum.mirrored(optimum.mirrors[densities.argmax()])
 
-    def expansions(self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty]) -> list[Expansion]:
-        if not optima:
-            return []
-        trees, starts = [each.tree for each in optima], [self.prior.inside(each.theta) for each in optima]
-        widths = [self.prior.widths(each.theta, spread.errors) for each, spread in zip(optima, spreads)]
-        nuisance = np.array([each.free_nuisance for each in optima])
-        modes = descend(optima[0].fitter, trees, starts, nuisance, widths=widths, penalty=self.prior.penalty)
+    def expansions(
+        self, optima: Sequence[Optimum], spreads: Sequence[Uncertainty], modes: Sequence[Optimum]
+    ) -> list[Expansion]:
         return list(map(self._expand, modes, spreads))
 
     def _expand(self, mode: Optimum, spread: Uncertainty) -> Expansion:

@@ -66,5 +66,9 @@ class NodeCount(FunctionPrior):
         return len(symbols) * math.log(len(set(symbols))) + integer_cost(tree)
 
     def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
-        forms = library.forms
-        return least_in_class(library, forms["size"] * np.log(np.bitwise_count(forms["symbols"]), dtype=float))[heads]
+        return least_in_class(library, form_costs(library))[heads]
+
+
+def form_costs(library: Library) -> np.ndarray:
+    """Return k log n for each form, in its shortest spelling with the fewest symbols."""
+    return library.forms["size"] * np.log(np.bitwise_count(library.forms["symbols"]), dtype=float)

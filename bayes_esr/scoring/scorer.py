@@ -1,4 +1,4 @@
-"""The one scorer: from fits to rows."""
+"""The question that a search or a fit answers: a likelihood, a way of scoring, and a schedule of starts."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bayes_esr.expressions import Alphabet, Call, Operator, Tree, nodes, parameter_names
+from bayes_esr.expressions import Alphabet, Call, Domain, Operator, Tree, nodes
 from bayes_esr.expressions.operators import NEGATE, check_constants
-from bayes_esr.expressions.overflow import is_right_to_rounding
 from bayes_esr.fitting import fitter_for
-from bayes_esr.fitting.optimiser import LARGEST
 from bayes_esr.fitting.optimum import Optimum
+from bayes_esr.fitting.polishing import descend
 from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.fitting.uncertainty import Uncertainty, uncertainties
@@ -23,6 +22,7 @@ from bayes_esr.scoring.criteria import Criterion, DescriptionLength, FractionalB
 from bayes_esr.scoring.laplace import laplace_for
 from bayes_esr.scoring.parameter_priors import AS_WRITTEN
 from bayes_esr.scoring.priors import FunctionPrior, NodeCount
+from bayes_esr.scoring.rows import Scoring, is_sound
 
 # Each is made from the likelihood and the parameters' prior.
 CRITERIA: dict[str, Callable[[Likelihood, Any], Criterion]] = {
@@ -31,18 +31,14 @@ CRITERIA: dict[str, Callable[[Likelihood, Any], Criterion]] = {
     "fbf": lambda likelihood, prior: FractionalBayesFactor(likelihood),
     "esr": lambda likelihood, prior: PublishedDescriptionLength(),
 }
-_STILL_FALLING = 1e-4  # nats in one step
 
 
 class Scorer:
-    """Scores fits under one likelihood, criterion and pair of priors.
+    """Holds what every part of one search shares: the likelihood's `fitter`, the `scoring` and the `schedule`.
 
     `operators` are those that the trees may hold, beside `core` and integer powers. In a search they also
     set the function prior's symbols. `constants` are the user's named numbers.
 
-    Attributes:
-        most_parameters: where the noise is fitted, one fewer than the measurements. A function that can pass
-            through them all says nothing about the noise, and has no score.
     """
 
     def __init__(
@@ -66,13 +62,20 @@ class Scorer:
         self.likelihood, self.operators, self.parameter_prior = likelihood, operators, parameter_prior
         self.constants = check_constants(constants, likelihood.variables)
         self.laplace = laplace_for(parameter_prior)  # The samplers use its prior under any criterion.
-        self.criterion = CRITERIA[criterion](likelihood, parameter_prior)
-        self.given_prior = function_prior or NodeCount()
+        self.criterion, self.given_prior = (
+            CRITERIA[criterion](likelihood, parameter_prior),
+            function_prior or NodeCount(),
+        )
         self.function_prior = self.given_prior.within(
             Alphabet(likelihood.variables, operators if in_search else ()), self.constants
         )
         fits_noise = any(spec.logarithmic and spec.measurement is None for spec in likelihood.nuisance.values())
-        self.most_parameters = likelihood.n_data - 1 if fits_noise and likelihood.counts_its_data else math.inf
+        most_parameters = likelihood.n_data - 1 if fits_noise and likelihood.counts_its_data else math.inf
+        self.scoring = Scoring(self.criterion, self.function_prior, most_parameters)
+
+    @property
+    def domain(self) -> Domain:
+        return self.fitter.domain
 
     def including(self, trees: Sequence[Tree]) -> "Scorer":
         """Return the same scorer, able to fit these trees whatever their operators."""
@@ -90,41 +93,18 @@ class Scorer:
 
     def score(self, optima: Sequence[Optimum], origin: Origin = "typed") -> list[Candidate]:
         """Return a row for each fit. Its score is finite unless its status is "undefined"."""
-        sound = {i: self.criterion.preferred_mirror(each) for i, each in enumerate(optima) if _is_sound(each)}
+        sound = {i: self.criterion.preferred_mirror(each) for i, each in enumerate(optima) if is_sound(each)}
         fits = list(sound.values())
         spreads = uncertainties(fits)
-        rows = dict(zip(sound, zip(fits, spreads, self.criterion.costs(fits, spreads))))
-        return [
-            self._row(*rows[i], origin) if i in rows else self.undefined(each.tree, origin)
-            for i, each in enumerate(optima)
-        ]
+        rows = dict(zip(sound, self.scoring.rows(fits, spreads, self.modes(fits, spreads, self.criterion), origin)))
+        return [rows.get(i) or self.scoring.undefined(each.tree, origin) for i, each in enumerate(optima)]
 
-    def _row(self, optimum: Optimum, spread: Uncertainty, parameter_cost: float, origin: Origin) -> Candidate:
-        function_cost, theta = self.function_prior.tree_cost(optimum.tree), optimum.theta
-        has_score = math.isfinite(parameter_cost) and optimum.count <= self.most_parameters
-        score = self.criterion.weight * optimum.fit.cost + function_cost + parameter_cost
-        is_at_limit = any(not 2 / LARGEST < abs(value) < LARGEST / 2 for value in theta.tolist() if value)
-        return Candidate(
-            optimum.tree,
-            *(theta, spread.errors, spread.covariance, spread.axes),
-            neg_log_likelihood=optimum.fit.cost,
-            function_cost=function_cost,
-            parameter_cost=parameter_cost if has_score else math.inf,
-            score=score if has_score else math.inf,
-            status="undefined" if not has_score else "ok" if spread.is_regular else "singular",
-            nuisance=optimum.nuisance,
-            origin=origin,
-            converged=optimum.fit.decrease < _STILL_FALLING and not is_at_limit,
-        )
-
-    def undefined(self, tree: Tree, origin: Origin) -> Candidate:
-        """Return the row of a function for which no parameters were found that give a finite likelihood."""
-        vector = np.full(len(parameter_names(tree)), np.nan)
-        matrix, costs = np.outer(vector, vector), (math.inf, self.function_prior.tree_cost(tree), math.nan, math.inf)
-        return Candidate(tree, vector, vector, matrix, matrix, *costs, "undefined", origin=origin)
-
-
-def _is_sound(optimum: Optimum) -> bool:
-    """Say whether a fit is defined, and owes nothing to overflow."""
-    values = dict(zip(parameter_names(optimum.tree), optimum.theta))
-    return optimum.is_defined and is_right_to_rounding(optimum.tree, values | optimum.fitter.extremes)
+    def modes(self, optima: list[Optimum], spreads: Sequence[Uncertainty], criterion: Criterion) -> list[Optimum]:
+        """Return the posterior's maximum near each fit if the criterion needs it, and otherwise the fits themselves."""
+        prior = criterion.prior
+        if prior is None:
+            return optima
+        trees, starts = [each.tree for each in optima], [prior.inside(each.theta) for each in optima]
+        widths = [prior.widths(each.theta, spread.errors) for each, spread in zip(optima, spreads)]
+        nuisance = np.array([each.free_nuisance for each in optima])
+        return descend(self.fitter, trees, starts, nuisance, widths=widths, penalty=prior.penalty)

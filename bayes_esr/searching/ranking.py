@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from bayes_esr.expressions.tokens import PAD, PARAMETER
 from bayes_esr.fitting import Fits, Fitter, curvature
 from bayes_esr.scoring import Candidate
 from bayes_esr.searching.duplicates import find_duplicates
-from bayes_esr.searching.refining import Refiner
 
 
 def rounded(scores: Any) -> Any:
@@ -36,11 +35,11 @@ class Screened(NamedTuple):
     score: np.ndarray
 
     @classmethod
-    def of(cls, refiner: Refiner) -> "Screened":
-        library, heads, fits = refiner.library, refiner.screening.heads, refiner.screening.fits
-        cost = fits.cost + refiner.offset / (refiner.scorer.criterion.weight or 1)
-        costs = (refiner.function_costs, refiner.parameter_costs, refiner.estimates + refiner.offset)
-        return cls(library.alphabet, heads, library.codes(heads), fits, cost, *costs)
+    def empty(cls) -> "Screened":
+        """Return the record of no library at all."""
+        return cls(
+            Alphabet((), ()), np.empty(0, int), np.empty((0, 1), np.int8), Fits.blank(0, 0, 0), *np.empty((4, 0))
+        )
 
     def candidates(self, index: np.ndarray) -> list[Candidate]:
         codes, fits, defined = self.codes[index], self.fits.take(index), np.isfinite(self.score[index])
@@ -66,14 +65,16 @@ class Screened(NamedTuple):
 
 @dataclass(frozen=True)
 class Ranking:
-    """Attributes:
-    leaders: the refined rows, best first.
-    row_of_class: for each class that was refined, by its head, the leader that stands for it.
+    """Every function of a search, in order.
+
+    Attributes:
+        leaders: the refined rows, best first.
+        row_of_class: for each class that was refined, by its head, the leader that stands for it.
     """
 
-    leaders: tuple[Candidate, ...]
-    row_of_class: dict[int, int]
-    screened: Screened
+    leaders: tuple[Candidate, ...] = ()
+    row_of_class: dict[int, int] = field(default_factory=dict)
+    screened: Screened = field(default_factory=Screened.empty)
 
     def including(self, candidates: Sequence[Candidate], fitter: Fitter) -> "Ranking":
         """With more refined rows. Rows that are one function become one, and repeated curves are marked."""

@@ -1,11 +1,12 @@
 """The settings with which a table was made."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from bayes_esr.expressions import Operator
+from bayes_esr.scoring import Scorer
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,16 @@ class Settings:
     parameter_prior: str = "default"
     constants: dict[str, float] = field(default_factory=dict)
     effort: int = 1
+
+    def scored_by(self, scorer: Scorer) -> "Settings":
+        """Return the settings with the criterion, priors and constants that a search really used."""
+        return replace(
+            self,
+            criterion=scorer.criterion.name,
+            function_prior=scorer.function_prior.name,
+            parameter_prior=describe_prior(scorer.parameter_prior),
+            constants=scorer.constants,
+        )
 
 
 def describe_prior(prior: Any) -> str:

@@ -23,9 +23,12 @@ from bayes_esr.expressions import (
 from bayes_esr.expressions.operators import ADD, POWER, SUBTRACT
 from bayes_esr.expressions.rewriting import ZERO, replaced, tidy
 from bayes_esr.expressions.tree import is_constant
-from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.limits import MAX_EXPONENT
+from bayes_esr.progress import Progress
 from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.searching.ranking import Ranking
+from bayes_esr.searching.refining import Proposal, refine
+from bayes_esr.searching.strategy import Findings
 
 _ERRORS = 3  # within which a closed form must lie
 _MOST_CHANCE = 0.01  # of a random value lying that near some form as cheap
@@ -60,6 +63,14 @@ class _Trial(NamedTuple):
     change: float  # expected, of the score
 
 
+class Snapping:
+    """The strategy that tries exact constants in the leading rows."""
+
+    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
+        progress.stage("Looking for exact constants")
+        return Findings(snap_constants(known.leaders, scorer))
+
+
 def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bool = True) -> list[Candidate]:
     """New rows, in which parameters of the leading `candidates` (given best first) have become constants.
 
@@ -76,7 +87,7 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
     rows = [each for each in rows if each.status in ("ok", "duplicate")][:count]
     # A constant is shortest in the plainest spelling: pi in a*x, but exp(pi) in log(a**x).
     rows = [each for row in rows for each in (row.shorter, row) if each]
-    # Each spelling of a curve would be another ticket in the lottery, so only the first has the full chance.
+    # Each spelling of a curve would be another chance of a coincidence, so only the first has the full chance.
     first_at_level: dict[tuple[float, int], Candidate] = {}
     tried: set[Tree] = set()
     found: list[Candidate] = []
@@ -88,9 +99,10 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
             proposed = sorted(propose(row, scorer, chance, place < _SOLVED_ROWS), key=lambda trial: trial.change)
             trials += [(place, trial) for trial in proposed[:_TRIALS] if trial.tree not in tried]
             tried.update(trial.tree for trial in proposed[:_TRIALS])
-        trees, starts = [trial.tree for _, trial in trials], [trial.start for _, trial in trials]
         winners: dict[int, Candidate] = {}
-        for (place, _), new in zip(trials, scorer.score(fit_from(scorer.fitter, trees, starts), "snapped")):
+        for (place, _), new in zip(
+            trials, scorer.score(refine([Proposal(trial.tree, trial.start) for _, trial in trials], scorer), "snapped")
+        ):
             if new.score < rows[place].score:
                 found.append(new)
                 winners[place] = min(winners.get(place, new), new, key=lambda each: each.score)
@@ -156,7 +168,7 @@ def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve:
         saving = 2 + max(row.parameter_cost - (len(row.theta) - 1) * 0.5, 0)
         options = _exponents(site.value, error) if site.is_exponent and abs(site.value) < MAX_EXPONENT else []
         for constant in dict.fromkeys([*options, *_closed_forms(site, error, scorer, chance, solve)]):
-            tree = tidy(replaced(row.tree, {site.subtree: constant}), scorer.fitter.domain)
+            tree = tidy(replaced(row.tree, {site.subtree: constant}), scorer.domain)
             shift = float(evaluate(constant, {})) - site.value
             misfit = scorer.criterion.weight * (shift / error) ** 2 / 2
             change = misfit + scorer.function_prior.tree_cost(tree) - row.function_cost - saving

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from random import Random
 
 import jax
@@ -14,7 +14,7 @@ from bayes_esr.backend.programs import Shape
 from bayes_esr.expressions import complexity
 from bayes_esr.expressions.operators import INTEGER_POWER
 from bayes_esr.fitting import Fits
-from bayes_esr.fitting.polishing import POLISH_STEPS, polish
+from bayes_esr.fitting.polishing import POLISH_STEPS
 from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import Candidate, Scorer
@@ -25,8 +25,10 @@ from bayes_esr.searching.evolution.guidance import Anatomy, Guide
 from bayes_esr.searching.evolution.population import Individual, Population
 from bayes_esr.searching.evolution.variation import Variation
 from bayes_esr.searching.ranking import Ranking
+from bayes_esr.searching.refining import Proposal, refine
 from bayes_esr.searching.settings import Settings
 from bayes_esr.searching.snapping import simplify_leaders, snap_constants
+from bayes_esr.searching.strategy import Findings
 
 _BROOD, _FEWEST_BROOD, _BROOD_WORK = 128, 32, 3e5  # children in a generation; the last times the work of one evaluation
 _WHOLE_WORK = 2048  # of one evaluation, up to which children may be fitted on all the data
@@ -40,6 +42,23 @@ _SEEDS = 40  # of each size
 _MOST_ROWS, _FEWEST_ROWS, _ROWS_WORK = 40, 10, 2e5
 _SNAPPED_SEEDS = 3  # later, only each new leader is snapped
 _FINISH = 0.06  # the share of the time that is kept for the exact scores
+
+
+@dataclass(frozen=True)
+class Evolving:
+    """The strategy of genetic search. `evolve` describes the fields; `settings` are the exhaustive search's."""
+
+    settings: Settings
+    max_complexity: int
+    time_limit: float
+    generations: int | None = None
+    seed: int = 0
+    snap: bool = True
+    simplify: bool = True
+
+    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
+        evolution = Evolution(known, self.settings, scorer, self.max_complexity, self.seed, self.snap, self.simplify)
+        return Findings(evolution.run(self.time_limit, self.generations, progress))
 
 
 class Evolution:
@@ -223,7 +242,7 @@ class Evolution:
             nuisance = np.array([each.nuisance for each in new])
             nuisance = nuisance if self._on_whole else self.scorer.fitter.full_nuisance(nuisance)
             starts = [np.array(values(gene)) for gene in genes]
-            optima = polish(self.scorer.fitter, list(map(to_tree, genes)), starts, nuisance, steps)
+            optima = refine(list(map(Proposal, map(to_tree, genes), starts, nuisance)), self.scorer, steps=steps)
             self._exact.update(zip(new, self.scorer.score(optima, "evolved")))
         return sorted((self._exact[each] for each in individuals), key=lambda row: row.score)
 

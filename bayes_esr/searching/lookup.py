@@ -1,46 +1,38 @@
-"""The exhaustive search after its screening: ranking it, looking a formula up in it, and ranking it again."""
+"""Questions to a finished search that need further fits: looking a formula up, and ranking again."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from bayes_esr.expressions import Domain, Tree
-from bayes_esr.fitting.restarts import fit_from, fit_thoroughly
+from bayes_esr.fitting.restarts import fit_thoroughly
 from bayes_esr.library import Library, load_library
-from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import Candidate, Scorer
 from bayes_esr.scoring.audit import audited
+from bayes_esr.searching.class_members import ClassMembers
 from bayes_esr.searching.duplicates import find_duplicates
-from bayes_esr.searching.ranking import Ranking, Screened
-from bayes_esr.searching.refining import Refiner
+from bayes_esr.searching.leaders import Exhaustive
+from bayes_esr.searching.ranking import Ranking
+from bayes_esr.searching.refining import Proposal, refine
 from bayes_esr.searching.renumbering import renumbered, screening_of
 from bayes_esr.searching.screening import Screening
-from bayes_esr.searching.settings import Settings, describe_prior
-from bayes_esr.searching.snapping import snap_constants
+from bayes_esr.searching.settings import Settings
+from bayes_esr.searching.snapping import Snapping
+from bayes_esr.searching.strategy import Findings, Strategy, run_strategies
 
 _TIE = 1e-3  # nats by which a typed formula must beat a row to be shown in its place
 
 
-@seldom_collecting()
-def rank(screening: Screening, scorer: Scorer, settings: Settings, progress: Progress) -> tuple[Ranking, Settings]:
-    """Refine the leaders of a screening, snap their constants, and put every function in order."""
-    refiner = Refiner(screening, scorer)
-    leaders = audited(refiner.leaders(progress), scorer)
-    if not any(np.isfinite(each.score) for each in leaders):
-        raise ValueError("The likelihood is undefined for every function. Try it on one that you trust, with fit.")
-    ranking = Ranking((), {}, Screened.of(refiner)).including(leaders, scorer.fitter)
-    if settings.snap:
-        progress.stage("Looking for exact constants")
-        ranking = ranking.including(audited(snap_constants(ranking.leaders, scorer), scorer), scorer.fitter)
-    return ranking, replace(
-        settings,
-        criterion=scorer.criterion.name,
-        function_prior=scorer.function_prior.name,
-        parameter_prior=describe_prior(scorer.parameter_prior),
-        constants=scorer.constants,
-    )
+@dataclass(frozen=True)
+class _Refitting:
+    """The strategy that scores again the rows that evolution found under another criterion."""
+
+    rows: list[Candidate]
+
+    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
+        return Findings(scorer.score(refine([Proposal(row.tree, row.theta) for row in self.rows], scorer), "evolved"))
 
 
 class FinishedSearch:
@@ -57,9 +49,9 @@ class FinishedSearch:
         return screening_of(self.ranking.screened, self.library, fitter, settings.max_parameters, self._scorer.schedule)
 
     @cached_property
-    def _refiner(self) -> Refiner:
+    def _members(self) -> ClassMembers:
         assert self._scorer is not None
-        return Refiner(self._screening, self._scorer)
+        return ClassMembers(self._screening, self._scorer)
 
     def position(self, tree: Tree) -> int | None:
         """Return the position in the ranking of the tree's class, or None if the search did not hold it."""
@@ -77,7 +69,7 @@ class FinishedSearch:
         is_refined = position is not None and ranking.candidate(position).refined
         if position is not None and not is_refined:
             index = np.flatnonzero(self._screening.heads == self.library.classify(tree))
-            found = self._refiner.refine(index, scorer.schedule.thorough_rounds) + found
+            found = self._members.rows(index, scorer.schedule.thorough_rounds) + found
         found = audited(found, scorer)
         candidate = found[-1] if found[-1].score < found[0].score - _TIE else found[0]
         if position is not None and is_refined and ranking.scores[position] <= candidate.score + _TIE:
@@ -99,10 +91,10 @@ class FinishedSearch:
 
     def reranked(self, scorer: Scorer, progress: Progress) -> tuple[Ranking, Settings]:
         """Rank the same screening, and any evolved rows, under another scorer."""
-        ranking, settings = rank(self._screening, scorer, self.settings, progress)
         evolved = [each for each in self.ranking.leaders if each.origin == "evolved"]
-        if evolved:
-            scorer = scorer.including([each.tree for each in evolved])
-            optima = fit_from(scorer.fitter, [each.tree for each in evolved], [each.theta for each in evolved])
-            ranking = ranking.including(audited(scorer.score(optima, "evolved"), scorer), scorer.fitter)
-        return ranking, settings
+        strategies: list[Strategy] = [
+            Exhaustive(self._screening),
+            *[Snapping()] * bool(self.settings.snap),
+            _Refitting(evolved),
+        ]
+        return run_strategies(strategies, scorer, Ranking(), progress), self.settings.scored_by(scorer)
