@@ -150,6 +150,9 @@ class Accelerations(Likelihood):
     def sketch(self) -> tuple[np.ndarray, np.ndarray]:
         return self.x, self.g_obs
 
+    def sketch_errors(self) -> np.ndarray:
+        return self.obs_dex * self.g_obs * _LN10
+
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Accelerations":
         """The paper's mocks: the true points are (g_bar, f(g_bar)), and both are scattered by their errors in dex."""
         bar_noise, obs_noise = 10 ** random.normal(0, [self.bar_dex, self.obs_dex])
@@ -158,7 +161,7 @@ class Accelerations(Likelihood):
 
     def panels(self) -> list[Panel]:
         labels = "g_bar [1e-10 m/s²]", "g_obs [1e-10 m/s²]"
-        errors = self.obs_dex * self.g_obs * _LN10
+        errors = self.sketch_errors()
         return [Panel(self.g_bar, self.g_obs, errors, lambda f, x: f(x), *labels, log_axes="xy", x_unit=self.y_unit)]
 
 

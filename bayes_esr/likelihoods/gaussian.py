@@ -192,9 +192,15 @@ class Gaussian(Tabular):
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
         return (self.x, self.y) if self.predict is None else None
 
-    def panels(self) -> list[Panel]:
+    def sketch_errors(self) -> np.ndarray | None:
+        return self._error_bars() if self.predict is None else None
+
+    def _error_bars(self) -> np.ndarray | None:
         errors = self.sigma if self.cov is None else np.sqrt(np.diag(self.cov))
-        return [self._panel(self.y, errors if errors.any() else None)]
+        return errors if errors.any() else None
+
+    def panels(self) -> list[Panel]:
+        return [self._panel(self.y, self._error_bars())]
 
     def stand_in(self) -> Likelihood | None:
         if len(self.x) <= MOST_UNBINNED or (points := self.points) is None:

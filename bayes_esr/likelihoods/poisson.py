@@ -76,6 +76,9 @@ class Poisson(Tabular):
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
         return (self.x, self.counts + 0.3) if self.predict is None else None
 
+    def sketch_errors(self) -> np.ndarray | None:
+        return np.sqrt(np.maximum(self.counts, 1)) if self.predict is None else None
+
     def panels(self) -> list[Panel]:
         return [self._panel(self.counts, np.sqrt(self.counts))._replace(y_label="counts")]
 

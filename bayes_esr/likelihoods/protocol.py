@@ -162,6 +162,10 @@ class Likelihood:
         """Points (n, variables) and rough values (n,) of the function itself, if the data show them."""
         return None
 
+    def sketch_errors(self) -> np.ndarray | None:
+        """Return the positive errors (n,) of the values that `sketch` gives, or None if they are not known."""
+        return None
+
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Likelihood":
         """The same likelihood, with data drawn from the function."""
         raise ValueError(f"{type(self).__name__} does not say how its data are drawn, so it has no mock data.")
@@ -267,6 +271,11 @@ class Joint(Likelihood):
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
         known = [sketch for part in self.parts if (sketch := part.sketch()) is not None]
         return (np.concatenate([x for x, _ in known]), np.concatenate([y for _, y in known])) if known else None
+
+    def sketch_errors(self) -> np.ndarray | None:
+        each = [part.sketch_errors() for part in self.parts if part.sketch() is not None]
+        known = [errors for errors in each if errors is not None]
+        return np.concatenate(known) if known and len(known) == len(each) else None
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
         return Joint(*(part.simulate(f, random, **_own(part, nuisance)) for part in self.parts))
