@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +13,11 @@ import pytest
 
 import bayes_esr as esr
 from bayes_esr.backend import compiling
+from bayes_esr.expressions import Domain, resolve_operators
 from bayes_esr.fitting import batches
-from bayes_esr.searching import remote, screening
+from bayes_esr.fitting.engine import Engine
+from bayes_esr.library import count_classes
+from bayes_esr.searching import forecasting, remote, screening
 
 
 def table(likelihood, max_complexity=6, **options):
@@ -128,5 +132,30 @@ def test_batching_across_functions_as_on_a_gpu_finds_the_same_optima(likelihood,
 
 def test_the_estimate_counts_the_functions(likelihood):
     estimate = esr.estimate(likelihood, "core", 11)
-    assert estimate.functions == pytest.approx(185_000, rel=0.25) and estimate.seconds > 0
+    assert estimate.functions == pytest.approx(186_632, rel=0.1)
     assert f"{estimate.functions:,} functions" in str(estimate)
+    assert esr.estimate(likelihood, "core", 1).functions == 2
+
+
+@pytest.mark.parametrize(
+    ("operators", "variables", "complexity", "enumerated"),
+    [("core", 8, 7, 970_654), ("core", 20, 5, 214_040), ("extended", 4, 7, 449_469), ("+ * -", 3, 11, 153_579)],
+)
+def test_the_count_holds_for_many_variables_and_other_operators(operators, variables, complexity, enumerated):
+    domain = Domain.of(tuple(f"x{index}" for index in range(variables)), np.ones((1, variables)), ())
+    assert count_classes(resolve_operators(operators), domain, complexity) == pytest.approx(enumerated, rel=0.15)
+
+
+def test_the_estimate_allows_for_the_later_rounds(likelihood, monkeypatch):
+    """The clock here counts work: a fit takes as many seconds as the square of its number of parameters."""
+    clock, multistart = [0.0], Engine.multistart
+
+    def counted(engine, source, round_, *args, **options):
+        clock[0] += round_.length * np.sum(source.parameters() ** 2.0)
+        return multistart(engine, source, round_, *args, **options)
+
+    monkeypatch.setattr(Engine, "multistart", counted)
+    monkeypatch.setattr(forecasting, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    estimate, start = esr.estimate(likelihood, "core", 7), clock[0]
+    table(likelihood, 7)
+    assert 0.5 < estimate.seconds / (clock[0] - start) < 2

@@ -6,6 +6,7 @@ from dataclasses import fields
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import jax
@@ -25,26 +26,38 @@ _SAMPLED_FORMS = 3000  # a library this large takes a moment, and shows its rate
 
 def count_trees(operators: tuple[Operator, ...], variables: int, max_complexity: int) -> int:
     """Return the exact number of trees, before any are merged."""
+    return sum(_trees_by_size(operators, variables, max_complexity))
+
+
+def _trees_by_size(operators: tuple[Operator, ...], variables: int, max_complexity: int) -> list[int]:
     unary, binary = (sum(op.arity == arity for op in operators) for arity in (1, 2))
     counts = [0, variables + 1]
     for size in range(2, max_complexity + 1):
         pairs = sum(counts[left] * counts[size - 1 - left] for left in range(1, size - 1))
         counts.append(unary * counts[-1] + binary * pairs)
-    return sum(counts)
+    return counts[1:]
 
 
 @lru_cache(maxsize=16)
 def count_classes(operators: tuple[Operator, ...], domain: Domain, max_complexity: int) -> float:
-    """Exact for a small library, and otherwise extrapolated from its first levels."""
-    counts = []
+    """Return the number of classes: exact for a small library, and otherwise good to about 10%.
+
+    The trees of each size can be counted, and the share of them that begin a new class falls geometrically with the
+    size. That rate is measured on the first levels, in steps of two, since odd and even sizes differ.
+    """
+    counts = [0]
     for library in islice(enumerate_levels(operators, domain), max_complexity):
         counts.append(len(library.classes()))
-        remaining = max_complexity - len(counts)
-        # Odd and even complexities grow differently, so the step is two levels.
-        if len(library.forms) > _SAMPLED_FORMS and len(counts) >= 3:
-            growth = counts[-1] / counts[-3]
-            return counts[-1 - remaining % 2] * growth ** ((remaining + 1) // 2)
-    return counts[-1]
+        if len(library.forms) > _SAMPLED_FORMS and library.max_complexity >= 4:
+            break
+    if len(counts) > max_complexity:
+        return counts[-1]
+    trees = _trees_by_size(operators, len(domain.names), max_complexity)
+    shares = [new / max(total, 1) for new, total in zip(np.diff(counts).tolist(), trees)]
+    rate = geometric_mean([shares[i] / shares[i - 2] for i in (-1, -2) if shares[i] and shares[i - 2]] or [1])
+    while len(shares) < max_complexity:
+        shares.append(shares[-2] * rate)
+    return sum(share * total for share, total in zip(shares, trees))
 
 
 def load_library(operators: tuple[Operator, ...], max_complexity: int, domain: Domain) -> Library:
