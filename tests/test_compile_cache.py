@@ -10,12 +10,12 @@ import pytest
 
 import bayes_esr as esr
 from bayes_esr import cache
-from bayes_esr.backend import executables, xla_options
+from bayes_esr.backend import executables, fusion, xla_options
 from bayes_esr.backend.cache_keys import cache_key
 from bayes_esr.backend.kernel_cache import SharedKernels
 
 X = np.linspace(1, 2, 12)
-needs_fusion = pytest.mark.skipif("not fusion.is_available()", reason="kernel fusion is off on this JAX")
+needs_fusion = pytest.mark.skipif(not fusion.is_available(), reason="kernel fusion is off on this JAX")
 
 
 @pytest.fixture
