@@ -151,6 +151,16 @@ def test_an_interpolant_cannot_win(criterion):
         assert esr.fit("a + b*x**c", likelihood, criterion=criterion).status == "undefined"
 
 
+def test_the_fractional_bayes_factor_needs_the_number_of_measurements():
+    def log_prob(f):
+        return dist.Normal(f(X), 0.1).log_prob(2 * X).sum()
+
+    with pytest.raises(ValueError, match="n_data"):
+        esr.fit("a*x", esr.Custom(log_prob, X[[0, -1]]), criterion="fbf")
+    stated = esr.fit("a*x", esr.Custom(log_prob, X[[0, -1]], n_data=30), criterion="fbf")
+    assert stated.parameter_cost == pytest.approx(math.log(30) / 4)
+
+
 def test_an_exponent_is_snapped_only_if_the_data_single_it_out():
     x = np.linspace(1, 1.5, 30)
     vague, sharp = (search(esr.Gaussian(x, 7 * x**n, error * x**n), 5) for n, error in ((-5.39, 0.7), (-5.5, 0.02)))

@@ -1,5 +1,6 @@
 """Saved results come back whole, in this release and in later ones."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -262,3 +263,42 @@ def test_version_1_opens_whole():
         assert results.find("a0*x").predict([1.0]) == pytest.approx(125 / 55)
         assert len(json.loads(json_table(results))) == 110
     assert results.rerank(criterion="fbf").find("a0 + a1*x").parameters == pytest.approx(line.parameters)
+
+
+def correlated_data():
+    random = np.random.default_rng(0)
+    u, v = random.multivariate_normal([3, 3], [[1, 0.8], [0.8, 1]], 30).T
+    return {"u": u + 0.3 * random.standard_normal(30), "v": v}, 2 * u + 0.2 * random.standard_normal(30)
+
+
+def test_version_1_keeps_its_criterion_and_priors():
+    """Never regenerate these files. The second holds a search of y = 2**x under laplace and a shipped Katz prior."""
+    x = np.arange(1.0, 6)
+    line = esr.load(VERSION_1, esr.Gaussian(x, 1 + 2 * x, 0.5))
+    growth = esr.load(VERSION_1.with_name("version1_laplace.esr"), esr.Gaussian(x, 2**x, 0.5))
+    assert (line.settings.criterion, growth.settings.parameter_prior) == ("esr", "as-written")
+    for results in (line, growth):
+        again = results.rerank()
+        for formula in ("a0*x", "a0*x**a1", "a0*a1**x", "a0 + a1*x"):
+            saved = results[results._search.position(parse(formula))]
+            assert again.find(formula).score == pytest.approx(saved.score, abs=1e-3)
+
+
+def test_the_corpora_that_version_1_names_are_unchanged():
+    """Those files hold a shipped corpus by name alone. To change one, keep its old formulas for them."""
+    formulas = [each for name in ("physics", "astro", "inflation") for each in esr.Katz(name).formulas]
+    assert hashlib.sha256("\n".join(formulas).encode()).hexdigest().startswith("0ef7f49df3790041")
+
+
+def test_a_changed_default_is_named_in_the_refusal():
+    path, data = VERSION_1.with_name("version1_x_errors.esr"), (*correlated_data(), 0.2)
+    with pytest.raises(ValueError, match="independent_x=True"):
+        esr.load(path, esr.Gaussian(*data, x_sigma={"u": 0.3}))
+    assert esr.load(path, esr.Gaussian(*data, x_sigma={"u": 0.3}, independent_x=True)).has_likelihood
+
+
+def test_version_1_of_pantheon_plus_takes_the_papers_convention(data_folder):
+    path, folder = VERSION_1.with_name("version1_pantheon.esr"), data_folder / "pantheon_plus"
+    with pytest.raises(ValueError, match='convention="paper"'):
+        esr.load(path, esr.astro.pantheon_plus(folder))
+    assert esr.load(path, esr.astro.pantheon_plus(folder, convention="paper")).has_likelihood

@@ -124,6 +124,10 @@ class Kernels:
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves the executables behind, and finds them again in the cache."""
+        return vars(self) | {"_compiled": {}, "_locks": {}}
+
     def call(self, key: Hashable, function: Callable[..., Any], *args: Any, may_reorder: bool = False) -> Any:
         """Return ``function(*args)``. `may_reorder` lets sums run in any order, as some vector instructions need."""
         with double_precision():

@@ -70,7 +70,7 @@ class _MathML(MathMLPresentationPrinter):
 
 def _row(model: FittedFunction) -> dict[str, Any]:
     return tables.Row.of(model)._asdict() | {
-        "mathml": _MathML().doprint(model.to_sympy(values=False)),
+        "mathml": _MathML().doprint(model.to_sympy(values=False, as_printed=True)),
         "parameters": {} if model.status == "undefined" else shown_parameters(model),
         "share": model.probability or 0,
     }

@@ -100,7 +100,9 @@ def encode_function_prior(prior: FunctionPrior) -> dict[str, Any]:
         return {"kind": "node count"}
     from bayes_esr.scoring.katz import Katz
 
-    return {"kind": "katz", "model": prior.to_dict()} if type(prior) is Katz else {"kind": "own"}
+    if type(prior) is not Katz:
+        return {"kind": "own"}
+    return {"kind": "katz", "model": prior.to_dict(), "formulas": list(prior.formulas)}
 
 
 def decode_function_prior(encoded: Mapping[str, Any]) -> FunctionPrior:
@@ -108,7 +110,9 @@ def decode_function_prior(encoded: Mapping[str, Any]) -> FunctionPrior:
         return NodeCount()
     from bayes_esr.scoring.katz import Katz
 
-    return Katz.from_dict(encoded["model"])
+    prior = Katz.from_dict(encoded["model"])
+    formulas = encoded.get("formulas", list(prior.formulas))  # a shipped corpus may have changed since
+    return prior if formulas == list(prior.formulas) else Katz.from_dict({**encoded["model"], "corpus": formulas})
 
 
 def encode_parameter_prior(prior: Any) -> dict[str, Any]:

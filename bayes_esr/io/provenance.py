@@ -2,8 +2,9 @@
 
 import hashlib
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
+from itertools import permutations
 from typing import Any
 
 import jax
@@ -51,7 +52,12 @@ def check_same_data(likelihood: Likelihood, data: Mapping[str, Any], leaders: Se
 
     The test is on what the likelihood means, its value for a few functions, and not on how it is computed.
     """
-    advice = "Give the likelihood that was searched, or none to read the results alone."
+    advice = " ".join(
+        [
+            "Give the likelihood that was searched, or none to read the results alone.",
+            *_changed_defaults(likelihood, data),
+        ]
+    )
     for name, ours in _outline(likelihood).items():
         if ours != data[name]:
             raise ValueError(f"The results are for other data: their {name} is {data[name]}, not {ours}. {advice}")
@@ -64,6 +70,19 @@ def check_same_data(likelihood: Likelihood, data: Mapping[str, Any], leaders: Se
             f"The results are for {cause}: a function whose log L was {saved[differs][0]:.10g} now has "
             f"{found[differs][0]:.10g}. {advice}"
         )
+
+
+def _changed_defaults(likelihood: Likelihood, data: Mapping[str, Any]) -> Iterator[str]:
+    """Name the options that rebuild a likelihood of format version 1, wherever a default has changed since."""
+    added = set(likelihood.nuisance) - set(data["nuisance"])
+    if "M" in added:
+        yield 'For Pantheon+ as the papers and version 1 files have it, use pantheon_plus(convention="paper").'
+    if any(f"{one}_on_{other}" in added for one, other in permutations(likelihood.variables, 2)):
+        yield "For errors in x as version 1 files have them, use Gaussian(..., independent_x=True)."
+    if likelihood.n_data != data["n_data"] == len(likelihood.x):
+        yield f"If that search did not state the number of measurements, use n_data={data['n_data']}."
+    if any(likelihood.units) or likelihood.y_unit:
+        yield "Version 1 files took the numbers of astropy quantities without converting them: pass their .value."
 
 
 def _outline(likelihood: Likelihood) -> dict[str, Any]:
