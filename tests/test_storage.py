@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import bayes_esr as esr
 from bayes_esr.display.tables import json_table
-from bayes_esr.expressions import Call, Constant, Number, Parameter, Variable, parameter_names
+from bayes_esr.expressions import Call, Constant, Number, Parameter, Variable, parameter_names, parse
 from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.io import encoding, saving
 from bayes_esr.scoring.priors import NodeCount
