@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported when first used, so that the command line's help need not wait for JAX.
 _HOMES = {

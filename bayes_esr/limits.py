@@ -14,7 +14,7 @@ MAX_EXPONENT = 1000  # of a power whose exponent is a plain number
 
 
 def check_whole_numbers(**values: tuple[Any, int]) -> None:
-    """Each keyword gives a value and the least that it may be."""
+    """Raise ValueError unless each keyword's value is a whole number, and at least the number beside it."""
     for name, (value, least) in values.items():
         if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
             raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")

@@ -98,7 +98,7 @@ def search(
 
 
 def estimate(likelihood: Likelihood, operators: Operators = "core", max_complexity: int = 8) -> Estimate:
-    """About how many functions a search holds, and how long it takes here, from a timed sample of its fits."""
+    """Estimate how many functions a search holds, and how long it takes here, from a timed sample of its fits."""
     chosen = resolve_operators(operators)
     check_whole_numbers(max_complexity=(max_complexity, 1))
     return forecast(chosen, fitter_for(likelihood, chosen), max_complexity)

@@ -45,7 +45,7 @@ def _load(registers: Array, row: Array, number: Array) -> tuple[Array, Array, Ar
 
 @jax.custom_jvp
 def _vanishing(x: Any) -> Array:
-    """For what is known to be zero but has derivatives. XLA can then drop it wherever they are not taken."""
+    """Return zero, with the derivatives of `x`. XLA can then drop `x` wherever they are not taken."""
     return jnp.zeros_like(x)
 
 
@@ -75,7 +75,7 @@ class Interpreter:
         at_rest: bool = True,
         basis: Array | None = None,
     ) -> Function:
-        """The program with parameters theta + step * units, to first (or second) order in `step`.
+        """Return the program with parameters theta + step * units, to first (or second) order in `step`.
 
         `at_rest` promises that the step is zero, and is there only to be differentiated by. With a `basis`,
         `step` is along its columns. Their slopes are then combined at each point, before any sum over the points can
@@ -112,7 +112,7 @@ class Interpreter:
         return Function(apply, self.alphabet.variables, has_parameters=bool(slots))
 
     def _terms(self, varied: tuple[int, ...]) -> Callable[..., tuple[Array, ...]]:
-        """The polynomial's coefficients, differentiated once by each variable of `varied`.
+        """Return the polynomial's coefficients, differentiated once by each variable of `varied`.
 
         They are the value, the slope by each slot and, if `curved`, all second derivatives along one more axis.
         Those are per relative change of their first slot, or a parameter of 1e200 would make them underflow.
@@ -177,7 +177,7 @@ class Interpreter:
         return value.reshape(shape), *(jnp.where(jnp.isfinite(term), term, 0) for term in terms)
 
     def _run(self, program: Programs, leaves: Array) -> tuple[Array, Array]:
-        """The value, shape (points,), and its derivative by each slot, shape (slots, points), perhaps scaled."""
+        """Return the value, shape (points,), and its derivative by each slot, shape (slots, points), perhaps scaled."""
         slot = jnp.arange(len(leaves) - len(self.alphabet.variables))[:, None]
 
         def execute(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:

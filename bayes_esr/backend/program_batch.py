@@ -26,6 +26,6 @@ class ProgramBatch:
         return jax.tree.map(lambda part: part[index], self.programs)
 
     def padded(self, array: np.ndarray, axes: int = 1) -> np.ndarray:
-        """With zeros for the unused slots, on its last `axes` axes."""
+        """Pad the last `axes` axes with zeros for the unused slots."""
         kept = array.ndim - axes
         return np.pad(array, [(0, 0)] * kept + [(0, self.shape.slots - size) for size in array.shape[kept:]])

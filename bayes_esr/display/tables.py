@@ -71,7 +71,7 @@ def _remark(model: FittedFunction) -> str:
 
 
 def columns(models: Iterable[FittedFunction]) -> dict[str, list[str]]:
-    """The cells of each column by field, its heading first. Columns with nothing to show are left out."""
+    """Return the cells of each column by field, its heading first. Columns with nothing to show are left out."""
     cells = zip(HEADINGS, *map(Row.of, models))
     return {name: list(column) for name, column in zip(Row._fields, cells) if any(column[1:]) or name == "formula"}
 
@@ -92,7 +92,7 @@ def cautions(model: FittedFunction, goodness: Goodness) -> list[str]:
 
 
 def notes(results: FunctionTable) -> list[str]:
-    """The counts by status, the winner's goodness of fit, and any reason not to trust the ranking."""
+    """Return the counts by status, the winner's goodness of fit, and any reason not to trust the ranking."""
     best, goodness, limit = results.best, results.goodness, results.settings.max_complexity
     counts = ", ".join(f"{count:,} {status}" for status, count in results.status_counts().items())
     lines = [f"{len(results):,} functions: {counts}."]
@@ -129,14 +129,14 @@ def _title(results: FunctionTable) -> str:
 
 
 def leading(results: FunctionTable, top: int) -> list[FittedFunction]:
-    """The first `top` rows."""
+    """Return the first `top` rows."""
     if top < 0:
         raise ValueError(f"top must not be negative, got {top}.")
     return results[:top]
 
 
 def text_table(models: Iterable[FittedFunction]) -> str:
-    """Aligned columns, with no line break at the end."""
+    """Return the table in aligned columns, with no line break at the end."""
     aligned = []
     for name, column in columns(models).items():
         cells = [_printable(cell) for cell in column]
@@ -146,17 +146,17 @@ def text_table(models: Iterable[FittedFunction]) -> str:
 
 
 def _printable(text: str) -> str:
-    """A name's line breaks and control characters are spelled out, so that a terminal does not obey them."""
+    """Spell out line breaks and control characters, so that a terminal does not obey them."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def text_summary(results: FunctionTable, top: int = 10) -> str:
-    """The leading rows, with the notes below."""
+    """Return the leading rows, with the notes below."""
     return "\n".join([text_table(leading(results, top)), "", *map(_printable, [_title(results), *notes(results)])])
 
 
 def html_summary(results: FunctionTable, top: int = 10) -> str:
-    """The leading rows and the notes, in a notebook's own style."""
+    """Return the leading rows and the notes, in a notebook's own style."""
 
     def cell(name: str, text: str, heading: bool) -> str:
         tag = "th" if heading else "td"
@@ -176,19 +176,19 @@ def html_summary(results: FunctionTable, top: int = 10) -> str:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
+    """Replace NaN and infinity, which JSON lacks, by null."""
     if isinstance(value, dict):
         return {name: _strict(each) for name, each in value.items()}
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def json_table(models: Iterable[FittedFunction]) -> str:
-    """A list of rows with `Model`'s field names and every digit. A number that is not finite is null."""
+    """Return a list of rows with `Model`'s field names and every digit. A number that is not finite is null."""
     return json.dumps([_strict(model.to_dict()) for model in models], indent=2, allow_nan=False)
 
 
 def csv_table(models: Iterable[FittedFunction]) -> str:
-    """A column for each of `Model`'s fields, with every digit and no line break at the end. Dicts are JSON."""
+    """Return a column for each of `Model`'s fields, with every digit and no line break at the end. Dicts are JSON."""
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     file.write(",".join(FIELDS) + "\n")
@@ -201,7 +201,7 @@ def csv_table(models: Iterable[FittedFunction]) -> str:
 
 
 def latex_table(results: FunctionTable, top: int = 10) -> str:
-    """A ``tabular`` that needs only the amsmath package."""
+    """Return a ``tabular`` that needs only the amsmath package."""
     import sympy
 
     from bayes_esr.expressions.symbolic import to_latex

@@ -42,7 +42,7 @@ class View:
 
 
 def expected(panel: Panel, model: FittedFunction) -> np.ndarray:
-    """The model at each of the panel's data."""
+    """Return the model at each of the panel's data."""
     return _evaluate(lambda f, **nuisance: panel.curve(f, panel.x, **nuisance), model)
 
 
@@ -54,7 +54,7 @@ def _evaluate(curve: Callable[..., Any], model: FittedFunction) -> np.ndarray:
 
 
 def data_views(panels: Sequence[Panel], reference: FittedFunction, x: Any) -> list[View]:
-    """With several variables no one of them orders the data, so they are set against the reference's prediction."""
+    """Return a view of each panel. In several variables, data are set against the reference's prediction."""
     views = []
     for panel in panels:
         several = len(reference.domain.names) > 1 and not panel.smooth
@@ -80,7 +80,7 @@ def data_views(panels: Sequence[Panel], reference: FittedFunction, x: Any) -> li
 
 
 def function_views(reference: FittedFunction, ranges: Sequence[Sequence[float]] | None, x: Any) -> list[View]:
-    """f along each variable, with the others in the middle of their ranges."""
+    """Return a view of f along each variable, with the others in the middle of their ranges."""
     names = reference.domain.names
     units = reference.domain.units or (None,) * len(names)
     if x is not None and len(names) > 1:
@@ -117,6 +117,6 @@ def _grid(low: float, high: float, logarithmic: bool) -> np.ndarray:
 
 
 def _is_wide(values: np.ndarray) -> bool:
-    """Positive and spread over decades, and not merely an even spread that starts near zero."""
+    """Say whether values are positive and spread over decades, and not merely evenly spread from near zero."""
     low, high = values.min(), values.max()
     return bool(0 < low < high / _WIDE and (len(values) < 3 or np.median(values) < high / 10))

@@ -99,7 +99,7 @@ class Engine:
         return Engine, (self.likelihood, self.alphabet, self.work)
 
     def multistart_from(self, shape: Shape, lanes: int, count: np.int32, *args: Any) -> Fits:
-        """`multistart_kernel` on one batch, of which the first `count` programs are real."""
+        """Run `multistart_kernel` on one batch, of which the first `count` programs are not padding."""
         kernel = partial(kernels.multistart_kernel, self.objective, self._interpreter(shape, scaled=False), lanes)
         key = ("multistart", self._language, self.objective.form, shape, lanes, args[-1].shape)
         solution = self._kernels[shape.slots > 0].call(key, kernel, count, *args, may_reorder=True)
@@ -113,7 +113,7 @@ class Engine:
         )
 
     def multistart(self, source: Source, round_: Round, incumbents: np.ndarray | None = None) -> Fits:
-        """One round for every function. `incumbents` holds the best parameters so far, or NaN."""
+        """Run one round for every function. `incumbents` holds the best parameters so far, or NaN."""
         fits = Fits.blank(len(source.codes), int(source.slots().max(initial=0)), len(self.objective.free))
         best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
         draws, nuisances = cache(round_.draws), self._nuisance_starts(round_)
@@ -142,7 +142,7 @@ class Engine:
         return fits
 
     def _nuisance_starts(self, round_: Round) -> np.ndarray:
-        """Mostly the given values, and some anywhere in a finite range, in case a nuisance has local optima."""
+        """Start the nuisances mostly from their given values, and sometimes anywhere in a finite range."""
         low, high = self.objective.bounds
         anywhere = np.isfinite(low) & np.isfinite(high) & (np.arange(POOL) % 8 == 3)[:, None]
         fraction = np.random.default_rng(round_.seed).random(anywhere.shape)
@@ -233,12 +233,12 @@ class Engine:
 
 
 def _even(slots: int) -> int:
-    """A spare slot costs a short job less than another kernel does."""
+    """Round a number of slots up, since a spare one costs a short job less than another kernel does."""
     return slots + -slots % (2 if slots <= 8 else 8)
 
 
 def _roomy(slots: int) -> int:
-    """Starts are cheap, so few sizes of their kernel serve all functions."""
+    """Round a number of slots up for the kernel of starts, which is cheap enough to have only three sizes."""
     return 4 if slots <= 4 else 8 if slots <= 8 else 32
 
 

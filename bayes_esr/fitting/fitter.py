@@ -28,7 +28,7 @@ _SKETCHED, _FEW = 128, 16  # points
 
 
 class Fitter:
-    """A likelihood's two engines: `surrogate`, on its stand-in if it has one, and `full`, on all its data."""
+    """A likelihood's two engines: `full` fits all its data, and `surrogate` its cheap approximation if it has one."""
 
     def __init__(self, likelihood: Likelihood, operators: tuple[Operator, ...], trial: Trial) -> None:
         self.likelihood, self.domain, self.signature = likelihood, trial.domain, trial.signature
@@ -91,12 +91,12 @@ class Fitter:
         sketch, nuisance = self._pilot
         return Round(seed, sketch, self.full_nuisance(nuisance[None])[0] if full else nuisance, length)
 
-    def full_nuisance(self, rough: np.ndarray) -> np.ndarray:
+    def full_nuisance(self, coordinates: np.ndarray) -> np.ndarray:
         """Convert rows of the surrogate's nuisance coordinates to starts for the full engine."""
-        starts = np.tile(self.full.objective.start, (len(rough), 1))
+        starts = np.tile(self.full.objective.start, (len(coordinates), 1))
         for column, name in enumerate(self.full.objective.free):
             if name in self.surrogate.objective.free:
-                starts[:, column] = rough[:, self.surrogate.objective.free.index(name)]
+                starts[:, column] = coordinates[:, self.surrogate.objective.free.index(name)]
         return starts.clip(*self.full.objective.bounds)
 
     def multistart(

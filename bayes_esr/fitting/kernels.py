@@ -57,7 +57,7 @@ class Preconditioner(NamedTuple):
 
 
 def over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
-    """`one` for the first `count` programs. A CPU takes them in turn, so that its branches are real ones."""
+    """Apply `one` to the first `count` programs. A CPU takes them in turn, so that it runs only the branches taken."""
     if compiling.in_lockstep():
         return jax.vmap(one)(*batched)
     size = len(jax.tree.leaves(batched)[0])
@@ -73,7 +73,7 @@ def over_batch(one: Callable[..., Any], count: Array, *batched: Any) -> Any:
 def starts_kernel(
     alphabet: Alphabet, temporaries: int, count: Array, draws: Draws, programs: Programs, incumbents: Array
 ) -> Array:
-    """Shape (programs, starts, slots)."""
+    """Draw the starts of one round, in an array of shape (programs, starts, slots)."""
     return over_batch(partial(make_starts, alphabet, temporaries, draws), count, programs, incumbents)
 
 
@@ -90,7 +90,7 @@ def multistart_kernel(
     programs: Programs,
     starts: Array,
 ) -> Solution:
-    """`starts` has shape (programs, starts, slots + free nuisances)."""
+    """Find each program's best optimum from `starts`, of shape (programs, starts, slots + free nuisances)."""
 
     def one(program: Programs, starts: Array) -> Solution:
         evaluate = partial(objective.gauss_newton, partial(interpreter.function, program))
@@ -129,7 +129,7 @@ def polish_kernel(
     widths: Array,
     preconditioners: Preconditioner,
 ) -> Polished:
-    """From one start each to the optimum of L, or of L times the prior where `widths` are finite.
+    """Descend from one start each to the optimum of L, or of L times the prior where `widths` are finite.
 
     The starts are in the preconditioners' coordinates, which must be the parameters themselves under a prior.
     """
@@ -139,7 +139,7 @@ def polish_kernel(
         slots, has_prior = len(widths), jnp.isfinite(widths)
 
         def penalise(position: Array) -> tuple[Array, Array, Array]:
-            """-log prior, with its slope and curvature by each parameter."""
+            """Return -log prior, with its slope and curvature by each parameter."""
             theta, width = position[:slots], jnp.where(has_prior, widths, 1)
 
             def slope(theta_: Array) -> tuple[Array, Array]:

@@ -42,7 +42,7 @@ class Objective:
         return {name: jnp.exp(u) if specs[name].logarithmic else u for name, u in zip(names, coordinates)}
 
     def _measured(self, names: tuple[str, ...], coordinates: Array) -> Any:
-        """-log of the nuisances' priors that count as measurements."""
+        """Return -log of the nuisances' priors that count as measurements."""
         priors = {name: self.likelihood.nuisance[name].measurement for name in names}
         values = self.values(names, coordinates)
         return -sum(prior.log_prob(values[name]) for name, prior in priors.items() if prior is not None)
@@ -70,7 +70,7 @@ class Objective:
         return self.likelihood.is_least_squares, *((s.logarithmic, s.profiled, s.measurement is None) for s in specs)
 
     def gauss_newton(self, family: Family, position: Array) -> QuadraticModel:
-        """With the Gauss-Newton curvature, which leaves out the function's own second derivatives."""
+        """Return the model whose curvature is Gauss and Newton's, J'J, without the function's own second derivatives."""
         residuals, origin = self.expand(family, position, self.free), jnp.zeros_like(position)
         if not len(position):
             return QuadraticModel(-residuals(origin).log_prob, origin, jnp.zeros((0, 0)))
@@ -87,7 +87,7 @@ class Objective:
         return QuadraticModel(products[-1, -1] / 2 - log_norm, products[-1, :-1] - jnp.stack(norm_slopes), curvature)
 
     def exact(self, family: Family, position: Array) -> tuple[Array, QuadraticModel]:
-        """The position with every nuisance in the likelihood's order, and there the exact Hessian.
+        """Return the position with every nuisance in the likelihood's order, and there the exact Hessian.
 
         The family must be right to second order.
         """
@@ -107,7 +107,7 @@ def _second_order(cost: Callable[[Array], Array], origin: Array) -> QuadraticMod
 
 
 def _products(columns: list[Array]) -> Array:
-    """The dot product of every pair. For a few columns, one pass that takes all the sums is quickest."""
+    """Return the dot product of every pair. For a few columns, one pass that takes all the sums is quickest."""
     size = len(columns)
     if size > _MOST_FUSED:
         table = lax.optimization_barrier(jnp.stack(columns))  # or each column is worked out for every pair

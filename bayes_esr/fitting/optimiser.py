@@ -54,7 +54,7 @@ class Solution(NamedTuple):
 
 
 def multistart(problem: Problem, starts: Array, lanes: int, steps: Array) -> Solution:
-    """The best of `starts`, shape (starts, dimensions), after at most `steps` evaluations in each lane."""
+    """Return the best of `starts`, shape (starts, dimensions), after at most `steps` evaluations in each lane."""
     size, bits = starts.shape[1], 1 << jnp.arange(lanes)
     unknown = QuadraticModel(jnp.array(jnp.inf), jnp.zeros(size), jnp.zeros((size, size)))
 
@@ -87,7 +87,7 @@ def multistart(problem: Problem, starts: Array, lanes: int, steps: Array) -> Sol
 
 
 def _enter(stale: QuadraticModel, starts: Array, tickets: Array) -> State:
-    """Every lane at a fresh start. Its first evaluation replaces the `stale` model."""
+    """Put every lane at a fresh start. Its first evaluation replaces the `stale` model."""
     unknown, damping = (jnp.full(len(tickets), value, float) for value in (np.inf, _FIRST_DAMPING))
     local = stale._replace(cost=unknown)
     return State(starts, local, starts, damping, unknown, jnp.zeros(len(tickets), bool), (tickets + 1) % 3)
@@ -138,7 +138,7 @@ def _step(problem: Problem, state: State) -> tuple[State, Array]:
 
 
 def _solve(local: QuadraticModel, damping: Array, held: Array) -> Array:
-    """Each lane's damped Newton step, by Gauss-Jordan elimination.
+    """Solve (H + damping * diag(H)) step = -gradient in each lane, by Gauss-Jordan elimination.
 
     A negative pivot is taken as positive, so that a step goes downhill where the cost curves downwards.
     """

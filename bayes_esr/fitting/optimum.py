@@ -82,7 +82,7 @@ class Optimum:
         return signs[same]
 
     def mirrored(self, signs: np.ndarray) -> "Optimum":
-        """The same fit at one of its `mirrors`."""
+        """Return the same fit at one of its `mirrors`."""
         if (signs > 0).all():
             return self
         position = np.concatenate([signs * self.theta, self.fit.position[self.count :]])
@@ -96,7 +96,7 @@ def better(old: Optimum, new: Optimum) -> Optimum:
 
 
 def stacked(vectors: Sequence[np.ndarray], fill: float) -> np.ndarray:
-    """Vectors of different lengths as the rows of one array."""
+    """Stack vectors of different lengths as the rows of one array."""
     table = np.full((len(vectors), max(map(len, vectors), default=0)), fill, float)
     for row, vector in zip(table, vectors):
         row[: len(vector)] = vector
@@ -104,7 +104,7 @@ def stacked(vectors: Sequence[np.ndarray], fill: float) -> np.ndarray:
 
 
 def curves(tree: Tree, theta: np.ndarray, fitter: Fitter) -> np.ndarray:
-    """The function at a sample of the data's points, for parameters of shape (..., parameters)."""
+    """Evaluate the function at a sample of the data's points, for parameters of shape (..., parameters)."""
     values = dict(zip(fitter.domain.names, fitter.sample.T))
     values.update(zip(parameter_names(tree), np.moveaxis(theta, -1, 0)[..., None]))
     return np.broadcast_to(evaluate(tree, values), (*theta.shape[:-1], len(fitter.sample)))

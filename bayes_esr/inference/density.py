@@ -26,7 +26,7 @@ _MISSED = 5  # nats below the best fit, beside one for each dimension, at which 
 
 
 def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
-    """A model without arguments. It has a site for each parameter and nuisance, and the factor "log_likelihood".
+    """Return a model with a site for each parameter and nuisance, and the factor "log_likelihood".
 
     It computes in the caller's precision: call ``numpyro.enable_x64()`` first.
     """
@@ -50,7 +50,7 @@ def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
 
 
 def checked(candidate: Candidate, scorer: Scorer) -> Candidate:
-    """The candidate's exact fit, if it has a posterior."""
+    """Return the candidate's exact fit, if it has a posterior."""
     if candidate.status != "undefined":
         candidate = scorer.including([candidate.tree]).exact(candidate)
     formula = to_text(candidate.tree, scorer.fitter.domain)
@@ -128,7 +128,7 @@ class Density:
         return [each.mode for each in self.expansions]
 
     def peak(self, index: int) -> float:
-        """log L at the posterior's mode. The fitter's cost also holds the priors that count as measurements."""
+        """Return log L at the mode, without the priors that count as measurements, which the fit's cost holds."""
         mode = self.modes[index]
         if not mode.is_defined:
             return -np.inf
@@ -140,7 +140,7 @@ class Density:
         return bool(log_likelihood > self.peak(index) - _MISSED - self.dimensions(index))
 
     def mode_values(self, index: int) -> np.ndarray:
-        """Of the slots and the nuisances."""
+        """Return the values of the slots and the nuisances at the mode."""
         mode = self.modes[index]
         return np.r_[self.batch.padded(mode.theta), list(mode.nuisance.values())]
 
@@ -153,7 +153,7 @@ class Density:
         return self.scorer.fitter.run_compiled(key, partial(kernel, self, *settings), *args)
 
     def priors(self) -> list[Any]:
-        """For each coordinate."""
+        """Return the prior of each coordinate."""
         import numpyro.distributions as dist
 
         prior = (self.prior and self.prior.distribution) or dist.Normal(0.0, 1.0)
@@ -168,7 +168,7 @@ class Density:
         return jnp.concatenate([member.widths, jnp.ones(len(self.nuisance))])
 
     def values(self, member: Member, position: Array) -> Array:
-        """Of the slots and the nuisances."""
+        """Return the values of the slots and the nuisances at a position."""
         values = jnp.stack([transform(u) for transform, u in zip(self.transforms(), position)]) * self.scales(member)
         if member.prior_map is None:
             return values
@@ -184,7 +184,7 @@ class Density:
         return jnp.where(scales > 0, jnp.stack([t.inv(v) for t, v in zip(self.transforms(), values / scales)]), 0)
 
     def draw(self, member: Member, key: Array, count: int) -> Array:
-        """Positions from the prior, with the unused slots at 0."""
+        """Draw positions from the prior, with the unused slots at 0."""
         priors, keys = self.priors(), jax.random.split(key, 1 + len(self.nuisance))
         columns = [priors[0].sample(keys[0], (count, self.slots))]
         columns += [prior.sample(key, (count, 1)) for prior, key in zip(priors[self.slots :], keys[1:])]
@@ -192,7 +192,7 @@ class Density:
         return jax.vmap(lambda row: self._unbounded(member, row))(values)
 
     def log_prior(self, member: Member, position: Array) -> Array:
-        """As a density in the position. An unused slot is a standard normal, unnormalised."""
+        """Return the prior as a log density in the position. An unused slot is a standard normal, unnormalised."""
         terms = [
             prior.log_prob(transform(u)) + transform.log_abs_det_jacobian(u, transform(u))
             for prior, transform, u in zip(self.priors(), self.transforms(), position)
@@ -200,7 +200,7 @@ class Density:
         return jnp.sum(jnp.where(self.scales(member) > 0, jnp.stack(terms), -(position**2) / 2))
 
     def arguments(self, member: Member, values: Array) -> tuple[Function, dict[str, Array]]:
-        """What a likelihood takes. The function has exact first derivatives by the values."""
+        """Return the function and nuisances that a likelihood takes, with exact first derivatives by the values."""
         theta = lax.stop_gradient(values[: self.slots])
         sizes = magnitude(theta)
         f = self.batch.interpreter.function(member.program, theta, (values[: self.slots] - theta) / sizes, sizes)

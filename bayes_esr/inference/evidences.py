@@ -51,7 +51,7 @@ def evidence(candidate: Candidate, scorer: Scorer, sampling: Sampling) -> Eviden
 def verify(
     candidates: Sequence[Candidate], scorer: Scorer, tolerance: float, sampling: Sampling, progress: bool = False
 ) -> "pd.DataFrame":
-    """Each function's log Z by both methods, under the same priors.
+    """Return each function's log Z by both methods, under the same priors.
 
     The `difference` is Laplace less nested sampling. The `verdict` is "agree" if that and the sampler's error
     are both within `tolerance` nats; "disagree" if it is beyond `tolerance` and beyond three errors; and

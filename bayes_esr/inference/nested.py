@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
 
 def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> Run:
-    """One run on one function. In each iteration, the lower half of the live points is replaced."""
+    """Make one run on one function. In each iteration, the lower half of the live points is replaced."""
     member, mode, random = density.members[index], density.modes[index], np.random.default_rng(seed)
     # A direction between two mirror images is wasted.
     steps = steps or (2 + 3 * density.dimensions(index)) * (1 if density.prior is None else min(len(mode.mirrors), 4))
@@ -35,16 +35,16 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
     position, values, fraction, variance = defined_draws(density, index, live_points, random)
     if len(values) < live_points:
         return Run(math.nan, math.inf, -math.inf)
-    tally = _Tally(live_points, math.log(fraction))
+    total = _EvidenceSum(live_points, math.log(fraction))
     peak = density.peak(index)
     for _ in range(_MOST_ITERATIONS):
         # The best fit is known, so a narrow peak cannot be taken for the end.
-        if np.ptp(values) < _FLAT or tally.log_volume + max(peak, values.max()) < tally.log_z + math.log(_LEFT_OVER):
+        if np.ptp(values) < _FLAT or total.log_volume + max(peak, values.max()) < total.log_z + math.log(_LEFT_OVER):
             break
         threshold = np.sort(values)[live_points // 2 - 1]
         if threshold == values.max():
             break
-        tally.bury(position, values, threshold)
+        total.add_dead(position, values, threshold)
         position, values = density.run(
             _step, (live_points,), member, next_key(random), np.int32(steps), position, values
         )
@@ -52,14 +52,14 @@ def run(density: Density, index: int, live_points: int, steps: int | None, seed:
         above = np.flatnonzero(values > threshold)
         kept = np.where(values > threshold, np.arange(live_points), random.choice(above, live_points))
         position, values = position[kept], values[kept]
-    tally.bury(position, values, math.inf)
-    return Run(tally.log_z, math.sqrt(tally.variance + variance), float(values.max()), tally.draws(random))
+    total.add_dead(position, values, math.inf)
+    return Run(total.log_z, math.sqrt(total.variance + variance), float(values.max()), total.draws(random))
 
 
 def defined_draws(
     density: Density, index: int, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """Up to `count` draws from the prior where the likelihood is defined, and their log L.
+    """Return up to `count` draws from the prior where the likelihood is defined, and their log L.
 
     Also the fraction of the prior that this is, and the variance of its logarithm.
     """
@@ -79,7 +79,7 @@ def next_key(random: np.random.Generator) -> np.ndarray:
     return random.integers(2**32, size=2, dtype=np.uint32)
 
 
-class _Tally:
+class _EvidenceSum:
     """Skilling's sum, for points that die in groups (Skilling 2006, Bayesian Analysis 1, 833)."""
 
     def __init__(self, live_points: int, log_volume: float) -> None:
@@ -89,8 +89,8 @@ class _Tally:
         self._positions: list[np.ndarray] = []
         self._sizes = np.arange(live_points, 0, -1)
 
-    def bury(self, position: np.ndarray, values: np.ndarray, threshold: float) -> None:
-        """The live points up to the threshold die in turn, with none replaced in between."""
+    def add_dead(self, position: np.ndarray, values: np.ndarray, threshold: float) -> None:
+        """Add the live points up to the threshold to the sum, in turn, with none replaced in between."""
         order = np.argsort(values)[: np.count_nonzero(values <= threshold)]
         dead = values[order]
         counts = self._sizes[: len(dead)]
@@ -127,7 +127,7 @@ def _step(
     from blackjax.ns.from_mcmc import update_with_mcmc_take_last
 
     def walks(step: Callable[..., Any], _: int, replaced: int) -> Callable[..., Any]:
-        """BlackJAX's own strategy, with a number of steps that is given at run time."""
+        """Build BlackJAX's own update, with a number of steps that is given at run time."""
 
         def walk(key: Array, state: Any, **options: Any) -> Any:
             return lax.fori_loop(0, steps, lambda i, s: step(jax.random.fold_in(key, i), s, **options)[0], state), ()
@@ -152,7 +152,7 @@ def _step(
 
 
 def _along_differences(new_state: Callable[..., Any], threshold: Array, live: Array) -> Callable[..., Any]:
-    """Slices along the difference of two live points.
+    """Propose slices along the difference of two live points.
 
     Unlike their covariance, that has the size and shape of each of several modes, survives any correlation, and
     leaves the unused slots alone.

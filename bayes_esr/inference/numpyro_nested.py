@@ -12,7 +12,7 @@ from bayes_esr.inference.nested import Run, defined_draws, next_key
 
 
 def load() -> Callable[..., Run]:
-    """A function like `nested.run`."""
+    """Import the sampler, and return a function like `nested.run`."""
     before = jax.enable_x64.value
     try:
         with warnings.catch_warnings():

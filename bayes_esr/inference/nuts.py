@@ -36,7 +36,7 @@ def posterior(
     target_accept: float = _ACCEPT,
     pointwise: bool | None = None,
 ) -> Any:
-    """Samples for ArviZ: the groups posterior, sample_stats and, if the data are independent, log_likelihood.
+    """Return samples for ArviZ: the groups posterior, sample_stats and, if the data are independent, log_likelihood.
 
     Mirror modes draw the same curves, so every sample is given in the signs of the best fit's mode.
 
@@ -74,7 +74,7 @@ def posterior(
 
 
 def parameter_draws(candidates: Sequence[Candidate], counts: np.ndarray, scorer: Scorer, seed: int) -> list[np.ndarray]:
-    """For each function, that many draws of its parameters."""
+    """Return that many draws of each function's parameters."""
     density = Density(candidates, scorer)
     starts = [_start(density, index) for index in range(len(candidates))]
 
@@ -87,7 +87,7 @@ def parameter_draws(candidates: Sequence[Candidate], counts: np.ndarray, scorer:
 
 
 def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
-    """A position near the mode, and axes in which Laplace's Gaussian is round, whatever the parameters' units."""
+    """Return a position near the mode, and axes in which Laplace's Gaussian is round."""
     mode, member, specs = density.modes[index], density.members[index], density.nuisance
     if not mode.is_defined or not np.isfinite(mode.fit.penalty):
         raise ValueError("The likelihood is undefined where parameter_prior comes nearest to the best fit. Widen it.")
@@ -109,7 +109,7 @@ def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _place(density: Density, member: Member, values: Array, errors: Array) -> tuple[Array, Array, Array]:
-    """The position of the values, moved off any bound; there, their slopes; and the least precision."""
+    """Return the position of the values, moved off any bound, with their Jacobian and the least precision there."""
     supports, scales = [prior.support for prior in density.priors()], density.scales(member)
     low, high = (
         jnp.array([getattr(support, side, default) for support in supports], float)
@@ -148,7 +148,7 @@ def _chain(
 
 
 def _sampler(density: Density, warmup: int, target_accept: float, member: Member, start: Any, key: Array) -> Any:
-    """NumPyro's first state and its kernel, in the coordinates of `_start`."""
+    """Return NumPyro's first state and its kernel, in the coordinates of `_start`."""
     from numpyro.infer.hmc import hmc
 
     def potential(z: Array) -> Array:
@@ -196,7 +196,7 @@ def _pointwise(density: Density, member: Member, rows: Array) -> Array | None:
 
 
 def _folded(density: Density, index: int, values: np.ndarray) -> np.ndarray:
-    """The parameters of each draw, in whichever of its mirror images lies nearest the mode."""
+    """Return the parameters of each draw, in whichever of its mirror images lies nearest the mode."""
     mode = density.modes[index]
     theta, signs = values[..., : mode.count], mode.mirrors
     if (

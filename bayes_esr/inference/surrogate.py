@@ -18,15 +18,15 @@ _LEAST_EFFECTIVE = 0.85  # share of the draws; the rest could be a mode of L tha
 
 
 class Surrogate(Density):
-    """The same functions and priors under the stand-in, made to resemble L near the best fit of one of them.
+    """The same functions and priors under the surrogate, made to resemble L near the best fit of one of them.
 
-    The parameters are scaled so that both peak at one place, and a nuisance that the stand-in lacks has a Gaussian.
+    The parameters are scaled so that both peak at one place, and a nuisance that the surrogate lacks has a Gaussian.
     """
 
     def __init__(self, exact: Density, index: int) -> None:
         vars(self).update(vars(exact))
         fitter, best = self.scorer.fitter, exact.optima[index]
-        self.exact, self.stand_in = exact, fitter.surrogate.objective.likelihood
+        self.exact, self.surrogate = exact, fitter.surrogate.objective.likelihood
         round_ = fitter.round(length=3)._replace(is_local=True)
         own = fitter.surrogate.multistart(fitter.source([best.tree]), round_, best.theta[None]).theta[0, : best.count]
         factors = self.batch.padded(np.abs(own) / magnitude(best.theta))
@@ -36,9 +36,9 @@ class Surrogate(Density):
     def log_likelihood_at(self, member: Member, values: Array) -> Array:
         factors, gaussians = member.corrections
         f, nuisance = self.arguments(member, values.at[: self.slots].multiply(factors))
-        total = defined_log_prob(self.stand_in, f, {name: nuisance[name] for name in self.stand_in.nuisance})
+        total = defined_log_prob(self.surrogate, f, {name: nuisance[name] for name in self.surrogate.nuisance})
         for (name, spec), (centre, precision) in zip(self.nuisance.items(), gaussians):
-            if name not in self.stand_in.nuisance:
+            if name not in self.surrogate.nuisance:
                 coordinate = jnp.log(nuisance[name]) if spec.logarithmic else nuisance[name]
                 total -= precision * (coordinate - centre) ** 2 / 2
         return total
@@ -48,24 +48,24 @@ class Surrogate(Density):
 
 
 def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> nested.Run:
-    """As `nested.run`, which is left to do the work where the stand-in saves little or proves to be a poor guide."""
+    """Run nested sampling on the surrogate, or on the likelihood itself if that saves little or misleads."""
     fitter = density.scorer.fitter
     is_usable = density.modes[index].is_defined and set(fitter.surrogate.likelihood.nuisance) <= set(density.nuisance)
     if is_usable and fitter.full.work > _LEAST_SAVING * fitter.surrogate.work:
         surrogate = Surrogate(density, index)
-        rough = nested.run(surrogate, index, live_points, steps, seed)
-        if rough.draws is not None:
-            exact, approximate = surrogate.run(_both, (), surrogate.members[index], rough.draws)
+        explored = nested.run(surrogate, index, live_points, steps, seed)
+        if explored.draws is not None:
+            exact, approximate = surrogate.run(_both, (), surrogate.members[index], explored.draws)
             if density.is_near_peak(index, exact.max()):
                 gaps = exact - approximate
                 ratios = np.exp(gaps - gaps.max())
                 spread = ratios.var() / ratios.mean() ** 2
                 if 1 / (1 + spread) > _LEAST_EFFECTIVE:
-                    log_z = rough.log_z + gaps.max() + math.log(ratios.mean())
-                    return nested.Run(log_z, math.sqrt(rough.error**2 + spread / len(ratios)), exact.max())
+                    log_z = explored.log_z + gaps.max() + math.log(ratios.mean())
+                    return nested.Run(log_z, math.sqrt(explored.error**2 + spread / len(ratios)), exact.max())
     return nested.run(density, index, live_points, steps, seed)
 
 
 def _both(surrogate: Surrogate, member: Member, positions: Array) -> tuple[Array, ...]:
-    """log L and log S, at one position after another, since large data would not fit in memory for all at once."""
+    """Return log L and log S at one position after another, since large data would not fit in memory at once."""
     return lax.map(lambda u: tuple(each.log_likelihood(member, u) for each in (surrogate.exact, surrogate)), positions)

@@ -18,7 +18,7 @@ _SAMPLED = (0.37, 1.9, -0.61, 7.3, -2.4)  # arguments at which a user's operator
 
 
 def encode_tree(tree: Tree) -> list[list[Any]]:
-    """Its nodes in postfix order."""
+    """Return the tree's nodes in postfix order."""
     return [_encode_node(node) for node in nodes(tree)]
 
 
@@ -52,7 +52,7 @@ def decode_tree(tokens: Sequence[Sequence[Any]], operators: Mapping[str, Operato
 
 
 def encode_operators(operators: Sequence[Operator], trees: Sequence[Tree]) -> dict[str, Any]:
-    """The user's own among these operators and in these trees: how each prints, and a few of its values.
+    """Describe the user's own among these operators and in these trees: how each prints, and a few of its values.
 
     The values tell it from another of the same name. They include those in the trees' constant parts, whose
     signs decide how a formula prints.
@@ -83,7 +83,7 @@ def is_same_operator(op: Operator, encoded: Mapping[str, Any]) -> bool:
 
 
 def absent_operator(name: str, encoded: Mapping[str, Any]) -> Operator:
-    """Stands for an operator whose code was not given. It prints, and refuses to be evaluated."""
+    """Return a placeholder for an operator whose code was not given. It prints, and refuses to be evaluated."""
     known = {tuple(row[:-1]): np.float64(row[-1]) for row in encoded["values"]}
 
     def apply(*args: Any) -> Any:
@@ -95,7 +95,7 @@ def absent_operator(name: str, encoded: Mapping[str, Any]) -> Operator:
 
 
 def encode_function_prior(prior: FunctionPrior) -> dict[str, Any]:
-    """A prior of the user's own class is code, and only its kind is kept."""
+    """Describe a function prior. One of the user's own class is code, so only its kind is kept."""
     if type(prior) is NodeCount:
         return {"kind": "node count"}
     from bayes_esr.scoring.katz import Katz
@@ -116,7 +116,7 @@ def decode_function_prior(encoded: Mapping[str, Any]) -> FunctionPrior:
 
 
 def encode_parameter_prior(prior: Any) -> dict[str, Any]:
-    """A distribution is kept if it is NumPyro's own, and made from numbers and other such distributions."""
+    """Describe a distribution, if it is NumPyro's own and made from numbers and other such distributions."""
     if prior is None:
         return {"kind": "default"}
     if isinstance(prior, str):

@@ -24,7 +24,7 @@ _ABSOLUTE, _RELATIVE = 1e-4, 1e-8
 
 
 def provenance(results: FunctionTable) -> dict[str, Any]:
-    """As JSON: "versions", "data", "function_prior" and "parameter_prior"."""
+    """Return the JSON records "versions", "data", "function_prior" and "parameter_prior"."""
     if results.saved:
         return results.saved.provenance
     scorer, leaders = results.scorer, results.ranking.leaders
@@ -48,7 +48,7 @@ def provenance(results: FunctionTable) -> dict[str, Any]:
 
 
 def check_same_data(likelihood: Likelihood, data: Mapping[str, Any], leaders: Sequence[Candidate]) -> None:
-    """Raises ValueError unless the likelihood is the one that `data`, from `provenance`, describes.
+    """Raise ValueError unless the likelihood is the one that `data`, from `provenance`, describes.
 
     The test is on what the likelihood means, its value for a few functions, and not on how it is computed.
     """
@@ -94,7 +94,7 @@ def _outline(likelihood: Likelihood) -> dict[str, Any]:
 
 
 def _digest(likelihood: Likelihood) -> str:
-    """Of the points, and of the values and error bars that the likelihood shows."""
+    """Hash the points, and the values and error bars that the likelihood shows."""
     shown = [array for panel in likelihood.panels() for array in (panel.y, panel.errors) if array is not None]
     digest = hashlib.sha256()
     for array in (likelihood.x, *shown):
@@ -103,7 +103,7 @@ def _digest(likelihood: Likelihood) -> str:
 
 
 def _log_probs(likelihood: Likelihood, candidates: Sequence[Candidate]) -> np.ndarray:
-    """Priors on nuisances that count as measurements are data too."""
+    """Return each row's log L, with the nuisances' priors that count as measurements."""
 
     def log_prob(tree: Tree, theta: Any, nuisance: dict[str, Any]) -> Any:
         f = Function.of(tree, likelihood.variables, dict(zip(parameter_names(tree), theta)))

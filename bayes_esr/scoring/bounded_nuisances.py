@@ -26,7 +26,7 @@ _TRUSTED = 8  # errors by which the parameters may follow
 
 
 def log_edge_integral(mode: Optimum, name: str, axes: np.ndarray, follow: bool) -> float:
-    """log of the integral of L times the prior over one nuisance, relative to exp(-cost) at the mode.
+    """Return the log of the integral of L times the prior over one nuisance, relative to exp(-cost) at the mode.
 
     The parameters stay integrated as a Gaussian, whose width and, if `follow`, whose centre change on the way.
     `axes` are independent moves of the parameters by one error, as rows.
@@ -53,7 +53,7 @@ def log_edge_integral(mode: Optimum, name: str, axes: np.ndarray, follow: bool) 
 
 
 def _integrated(costs: np.ndarray, follow: bool) -> np.ndarray:
-    """-log of the integral over the parameters at each node, relative to the first, by finite differences."""
+    """Return -log of the integral over the parameters at each node, relative to the first, by finite differences."""
     here, (ahead, behind) = costs[:, :1], np.split(costs[:, 1:], 2, axis=1)
     slope, curvature = ahead - behind, ahead + behind - 2 * here
     is_known = np.isfinite(curvature) & np.isfinite(curvature[0])
@@ -77,7 +77,7 @@ def _costs(
     nuisance: dict[str, Array],
     values: Array,
 ) -> tuple[Array, Array]:
-    """-log L, of shape (values, steps), and the log prior of each value."""
+    """Return -log L, of shape (values, steps), and the log prior of each value."""
 
     def cost(value: Array, step: Array) -> Array:
         return -likelihood.log_prob(

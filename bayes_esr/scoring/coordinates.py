@@ -153,7 +153,7 @@ def _measure(chosen: list[list[_Coordinate]], fisher: np.ndarray) -> list[Coordi
     return list(map(Coordinates, matrix, is_phase, is_spare, curvatures))
 
 
-def rough_curvatures(curvature: np.ndarray, theta: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
+def estimated_curvatures(curvature: np.ndarray, theta: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
     """Estimate `Coordinates.curvatures` for many screened fits, from their Gauss-Newton matrices.
 
     The coordinates are the parameters, in order, and the logarithms of those that are flagged as `logarithmic`.

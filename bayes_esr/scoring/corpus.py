@@ -25,7 +25,7 @@ _NOT_TEXT = "The corpus is not a text file. Save it as plain text or CSV, with o
 
 
 def read_corpus(corpus: Corpus) -> list[tuple[str, Tree]]:
-    """Each entry's text, without its comment, and its tree."""
+    """Return each entry's text, without its comment, and its tree."""
     if isinstance(corpus, str | PathLike):
         place, lines = f"{corpus}, line", _formula_column(decode_text(_file_bytes(corpus), _NOT_TEXT).splitlines())
     elif isinstance(corpus, Iterable):
@@ -49,7 +49,7 @@ def read_corpus(corpus: Corpus) -> list[tuple[str, Tree]]:
 def read_formula(
     text: str, variables: Sequence[str] | None = None, operators: Iterable[Operator] | None = None
 ) -> tuple[Tree, tuple[str, ...]]:
-    """The tree and variables of ``name: f(u, v) = formula``, where all but the formula is optional.
+    """Return the tree and variables of ``name: f(u, v) = formula``, where all but the formula is optional.
 
     Unless `operators` are given, a function that the table lacks, such as arctan, stands for itself.
     """
@@ -68,7 +68,7 @@ def read_formula(
 
 
 def _variables(names: list[str], left_side: str) -> list[str]:
-    """Those declared on the left; or else x, y, z, t, x0, x1, ...; or else every name but a0, a1, ..."""
+    """Return the names declared on the left; or else x, y, z, t, x0, x1, ...; or else all but a0, a1, ..."""
     declaration = _DECLARATION.fullmatch(left_side)
     declared = [name.strip(" `") for name in declaration[1].split(",")] if declaration else []
     if set(declared) & set(names):
@@ -78,7 +78,7 @@ def _variables(names: list[str], left_side: str) -> list[str]:
 
 
 def _usual_name(name: re.Match[str]) -> str:
-    """Other systems' spellings of the table's functions and of pi: ln, Abs, Sin, Pi."""
+    """Translate other systems' spellings of the table's functions and of pi, such as ln, Abs and Pi."""
     lower = (name["plain"] or "").lower()
     lower = _SYNONYMS.get(lower, lower) if name["call"] else lower
     known = lower in OPERATORS if name["call"] else lower == "pi"
@@ -95,12 +95,12 @@ def _arity(after_bracket: str) -> int:
 
 
 def _never_evaluated(*args: object) -> float:
-    """Only the shapes of a corpus's trees matter, but the parser checks that their constants are finite."""
+    """Return 1, since only the shapes of a corpus's trees matter and the parser wants finite constants."""
     return 1.0
 
 
 def _bare(line: str) -> str:
-    """Without a comment, or the quotes and separators that a spreadsheet or a Python list leaves."""
+    """Strip a comment, and the quotes and separators that a spreadsheet or a Python list leaves."""
     return re.sub(r"(?:^|\s)#(?!\d+:).*|#[^:`]*$", "", line).strip().rstrip(",;").strip().strip("\"'")
 
 
@@ -127,7 +127,7 @@ def decode_text(content: bytes, refusal: str) -> str:
 
 
 def _formula_column(lines: list[str]) -> list[str]:
-    """If the first line with content is a table's header, the formulas' column, each at its line's number."""
+    """Return the formulas' column, each at its line's number, if the first line with content is a header."""
     start = next((number for number, line in enumerate(lines) if _bare(line)), len(lines))
     for delimiter in ",;\t|":
         rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)

@@ -9,7 +9,7 @@ from bayes_esr.fitting import Fits
 from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.uncertainty import Uncertainty
 from bayes_esr.likelihoods import Likelihood
-from bayes_esr.scoring.coordinates import UNRESOLVED, natural_coordinates, rough_curvatures
+from bayes_esr.scoring.coordinates import UNRESOLVED, estimated_curvatures, natural_coordinates
 from bayes_esr.scoring.parameter_priors import WrittenPrior
 
 
@@ -62,7 +62,7 @@ class DescriptionLength(Criterion):
         return [sum(math.log(4 * each / UNRESOLVED) for each in row) / 2 for row in curvatures]
 
     def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
-        return counts * math.log(2) + _digits(rough_curvatures(fits.curvature, fits.theta, logarithmic))
+        return counts * math.log(2) + _digits(estimated_curvatures(fits.curvature, fits.theta, logarithmic))
 
 
 class PublishedDescriptionLength(Criterion):

@@ -12,7 +12,7 @@ from bayes_esr.fitting import Fits, curvature
 from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.uncertainty import Uncertainty
 from bayes_esr.scoring.bounded_nuisances import log_edge_integral
-from bayes_esr.scoring.coordinates import UNRESOLVED, rough_curvatures
+from bayes_esr.scoring.coordinates import UNRESOLVED, estimated_curvatures
 from bayes_esr.scoring.criteria import Criterion
 from bayes_esr.scoring.parameter_priors import WIDTH, NaturalPrior, WrittenPrior, natural_priors
 
@@ -137,7 +137,7 @@ class NaturalLaplace(Laplace):
         return expansion._replace(log_height=log_height - misfit - count * _HALF_LOG_2PI)
 
     def estimate(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
-        curvatures = rough_curvatures(fits.curvature, fits.theta, logarithmic)
+        curvatures = estimated_curvatures(fits.curvature, fits.theta, logarithmic)
         return (
             counts * _LEAST_COST + np.log(curvatures, where=curvatures > UNRESOLVED, out=0 * curvatures).sum(axis=1) / 2
         )
@@ -166,7 +166,7 @@ class WrittenLaplace(Laplace):
         return list(map(self._expand, modes, spreads))
 
     def _expand(self, mode: Optimum, spread: Uncertainty) -> Expansion:
-        """No direction is much flatter than its prior. A singular fit gets no credit for correlations."""
+        """Add the prior's curvature, and keep every direction from being much flatter than its prior."""
         own = np.pad(mode.fit.penalty_curvature, (0, len(mode.loose)))
         hessian, least, sizes = mode.hessian + np.diag(own), np.abs(own), magnitude(mode.theta)
         if self.prior.distribution is not None:
@@ -185,7 +185,7 @@ class WrittenLaplace(Laplace):
         return self._log_volume(hessian, mode, best) + (math.log(self._copies(mode, errors)) if is_regular else 0)
 
     def _log_volume(self, hessian: np.ndarray, mode: Optimum, best: Optimum) -> float:
-        """log of the integral of the Gaussian about the mode, as far as the prior's support reaches."""
+        """Return the log of the integral of the Gaussian about the mode, as far as the prior's support reaches."""
         low, high = self.prior.penalty[1:]
         if math.isinf(low) and math.isinf(high):
             return _log_gaussian(hessian)
@@ -208,7 +208,7 @@ class WrittenLaplace(Laplace):
         return float(total)
 
     def _copies(self, mode: Optimum, errors: np.ndarray) -> float:
-        """The mirror images of the mode, each weighted by its prior.
+        """Count the mirror images of the mode, each weighted by its prior.
 
         A pair at d errors from zero counts as 2 Phi(d): two modes if they are well apart, and one at zero.
         """

@@ -21,30 +21,30 @@ class FunctionPrior(ABC):
 
     @abstractmethod
     def tree_cost(self, tree: Tree) -> float:
-        """-log of the tree's prior probability."""
+        """Return -log of the tree's prior probability."""
 
     def within(self, alphabet: Alphabet, constants: Iterable[str] = ()) -> "FunctionPrior":
-        """The prior of a search that has these variables and operators, and these named numbers of the user's."""
+        """Return the prior of a search that has these variables and operators, and these named numbers of the user's."""
         return self
 
     def cheapest(self, library: Library, form: int) -> Tree | None:
-        """The form's cheapest spelling, if the prior has a better way to find it than pricing a list."""
+        """Return the form's cheapest spelling, if the prior has a better way to find it than pricing a list."""
         return None
 
     def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
-        """Roughly the cost of the cheapest member of each class."""
+        """Estimate the cost of the cheapest member of each class."""
         return np.array([self.tree_cost(library.alphabet.tree(codes)) for codes in library.codes(heads)])
 
 
 def least_in_class(library: Library, costs: np.ndarray) -> np.ndarray:
-    """Each form's cost, with each head's lowered to that of the cheapest form in its class."""
+    """Return each form's cost, with each head's lowered to that of the cheapest form in its class."""
     needed, least = library.forms["needed"], costs.copy()
     np.minimum.at(least, library.forms["head"][needed], costs[needed])
     return least
 
 
 def integer_cost(tree: Tree) -> float:
-    """The sum of log|c| over the tree's integers. A fraction has two, and 0 costs nothing."""
+    """Return the sum of log|c| over the tree's integers. A fraction has two, and 0 costs nothing."""
     numbers = [node.value for node in nodes(tree) if isinstance(node, Number)]
     return sum(math.log(max(1, abs(number.numerator)) * number.denominator) for number in numbers)
 

@@ -97,7 +97,7 @@ class ClassMembers:
         return self.prior.cheapest(self.library, form) or self._spellings(form)[0]
 
     def _spellings(self, form: int) -> list[Tree]:
-        """The cheapest few under the function prior, cheapest first."""
+        """Return the form's cheapest few spellings under the function prior, cheapest first."""
         if form not in self._spelled:
             trees = self.members.spellings(form)
             if len(trees) > 1:
@@ -110,7 +110,7 @@ class ClassMembers:
         return moved if moved is not None and np.isfinite(moved).all() else None
 
     def _respellings(self, form: int, optimum: Optimum) -> list[tuple[Tree, np.ndarray]]:
-        """Other members that draw the fitted curve, if any could score better, with their parameters."""
+        """Return other members that draw the fitted curve, if any could score better, with their parameters."""
         by_sign, wrap = self.criterion.by_sign, self._wrapping_may_pay(optimum)
         found = []
         may_differ = optimum.is_defined and (wrap or by_sign)
@@ -122,7 +122,7 @@ class ClassMembers:
         return found
 
     def _wrappings(self, value: float) -> list[tuple[Operator, float]]:
-        """The ways to write a parameter as g(b) in which b needs much less relative precision."""
+        """Return the ways to write a parameter as g(b) in which b needs much less relative precision."""
         ways = []
         for op in self._wrappers:
             with np.errstate(all="ignore"):
@@ -133,7 +133,7 @@ class ClassMembers:
         return ways
 
     def _wrapping_may_pay(self, optimum: Optimum) -> bool:
-        """The library leaves out subtrees without a variable, but exp(a) can be a cheaper way to send a ~ 1."""
+        """Say whether exp(a) or the like, which the library leaves out, could send a parameter more cheaply."""
         full = complexity(optimum.tree) >= self.library.max_complexity
         if full or not self._wrappers or not self.criterion.by_spelling:
             return False
@@ -141,7 +141,7 @@ class ClassMembers:
         return any(self._wrappings(value) for value in orbit)
 
     def _wrapped(self, tree: Tree, theta: np.ndarray) -> list[tuple[Tree, np.ndarray]]:
-        """The tree with each choice of its parameters wrapped, within the complexity limit."""
+        """Return the tree with each choice of its parameters wrapped, within the complexity limit."""
         found = [(tree, theta)]
         for index, name in enumerate(parameter_names(tree)):
             found += [
@@ -157,7 +157,7 @@ class ClassMembers:
 
 
 def _best(members: Sequence[Candidate]) -> Candidate:
-    """The first of those that tie for the lowest score."""
+    """Return the first of those that tie for the lowest score."""
     lowest = min(candidate.score for candidate in members)
     best = next(candidate for candidate in members if candidate.score <= lowest + 1e-5)
     return best.standing_for(each for each in members if abs(each.neg_log_likelihood - best.neg_log_likelihood) < 1e-6)

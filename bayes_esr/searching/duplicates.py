@@ -20,11 +20,11 @@ class Duplicate(NamedTuple):
 
 
 def find_duplicates(candidates: Sequence[Candidate], fitter: Fitter) -> list[Duplicate | None]:
-    """For each candidate, given best first, the first earlier one with its curve."""
+    """Find for each candidate, given best first, the first earlier one with its curve."""
     costs = np.array([candidate.neg_log_likelihood for candidate in candidates])
     order = np.argsort(costs, kind="stable")[: np.isfinite(costs).sum()]
     gaps = np.diff(costs[order]) > 1e-8 + 1e-12 * np.abs(costs[order][1:])
-    twins: list[Duplicate | None] = [None] * len(candidates)
+    duplicates: list[Duplicate | None] = [None] * len(candidates)
     for level in np.split(order, np.flatnonzero(gaps) + 1):
         if len(level) > 1:
             distinct: list[_Shape] = []
@@ -33,10 +33,10 @@ def find_duplicates(candidates: Sequence[Candidate], fitter: Fitter) -> list[Dup
                 alike = [other for other in distinct if shape.same_curve(other)]
                 family = next((other for other in alike if shape.same_family(other)), None)
                 if alike:
-                    twins[index] = Duplicate((family or alike[0]).index, family is not None)
+                    duplicates[index] = Duplicate((family or alike[0]).index, family is not None)
                 if family is None:
                     distinct.append(shape)
-    return twins
+    return duplicates
 
 
 class _Shape:

@@ -76,16 +76,22 @@ class FinishedSearch:
             return row(position)
         cost = candidate.neg_log_likelihood
         level = [i for i, each in enumerate(ranking.leaders) if abs(each.neg_log_likelihood - cost) < 1e-3]
-        twin = find_duplicates([*(ranking.leaders[i] for i in level), candidate], scorer.fitter)[-1]
-        if twin and twin.same_family and ranking.leaders[level[twin.place]].score <= candidate.score + _TIE:
-            return row(int(ranking.leader_positions[level[twin.place]]))
+        duplicate = find_duplicates([*(ranking.leaders[i] for i in level), candidate], scorer.fitter)[-1]
+        if (
+            duplicate
+            and duplicate.same_family
+            and ranking.leaders[level[duplicate.place]].score <= candidate.score + _TIE
+        ):
+            return row(int(ranking.leader_positions[level[duplicate.place]]))
         ahead = int(np.searchsorted(ranking.scores, candidate.score))
         ahead -= position is not None and position < ahead
         return (
             candidate,
             ahead,
             0.0
-            if twin and not twin.same_family and ranking.leaders[level[twin.place]].score < candidate.score
+            if duplicate
+            and not duplicate.same_family
+            and ranking.leaders[level[duplicate.place]].score < candidate.score
             else float(np.exp(-np.logaddexp(0, candidate.score + ranking.log_total))),
         )
 

@@ -17,7 +17,7 @@ from bayes_esr.searching.duplicates import find_duplicates
 
 
 def rounded(scores: Any) -> Any:
-    """Scores that agree this closely are a tie, which the simpler function wins."""
+    """Round scores so that those which agree closely tie. The simpler function wins a tie."""
     with np.errstate(over="ignore"):
         return np.round(scores, 5)
 
@@ -77,18 +77,18 @@ class Ranking:
     screened: Screened = field(default_factory=Screened.empty)
 
     def including(self, candidates: Sequence[Candidate], fitter: Fitter) -> "Ranking":
-        """With more refined rows. Rows that are one function become one, and repeated curves are marked."""
+        """Add refined rows. Rows that are one function become one, and repeated curves are marked."""
         pool = [*self.leaders, *candidates]
         order = _by_merit(pool, fitter)
         leaders: list[Candidate] = []
         rows: list[int] = []
-        for index, twin in zip(order, find_duplicates([pool[i] for i in order], fitter)):
-            if twin and twin.same_family:
-                rows.append(rows[twin.place])
+        for index, duplicate in zip(order, find_duplicates([pool[i] for i in order], fitter)):
+            if duplicate and duplicate.same_family:
+                rows.append(rows[duplicate.place])
                 leaders[rows[-1]] = leaders[rows[-1]].standing_for([pool[index]])
             else:
                 rows.append(len(leaders))
-                leaders.append(replace(pool[index], status="duplicate") if twin else pool[index])
+                leaders.append(replace(pool[index], status="duplicate") if duplicate else pool[index])
         row = dict(zip(order, rows))
         row_of_class = {head: row[index] for head, index in self.row_of_class.items()}
         row_of_class |= {each.head: row[index] for index, each in enumerate(pool) if each.head is not None}
@@ -108,7 +108,7 @@ class Ranking:
         return np.argsort(rounded(scores), kind="stable")
 
     def column(self, name: str) -> np.ndarray:
-        """One of the costs, the score, "complexity" or "status", by rank."""
+        """Return one of the costs, the score, "complexity" or "status", by rank."""
         if name == "complexity":
             sizes = np.count_nonzero(self.screened.codes != PAD, axis=1)
             return self._joined([complexity(each.tree) for each in self.leaders], sizes)[self._order]
@@ -162,7 +162,7 @@ class Ranking:
 
 
 def _by_merit(candidates: Sequence[Candidate], fitter: Fitter) -> list[int]:
-    """Their indices by score, then by complexity, and then by text, which is slow to write and seldom needed."""
+    """Sort indices by score, then by complexity, and then by text, which is slow to write and seldom needed."""
     merits = list(
         zip(rounded([each.score for each in candidates]).tolist(), (complexity(each.tree) for each in candidates))
     )

@@ -19,7 +19,7 @@ from bayes_esr.searching.screening import Screening, screen
 
 
 def renumbered(ranking: Ranking, library: Library) -> Ranking:
-    """The same rows in the same order, under the library's heads.
+    """Return the same rows in the same order, under the library's heads.
 
     A row whose class is gone, or was merged into that of a better row, gets a negative head of its own.
     """
@@ -45,7 +45,7 @@ def renumbered(ranking: Ranking, library: Library) -> Ranking:
 def screening_of(
     screened: Screened, library: Library, fitter: Fitter, max_parameters: int | None, schedule: Schedule
 ) -> Screening:
-    """A fit for each of the library's classes. Those that the table lacks, or spells otherwise, are screened now."""
+    """Return a fit for each of the library's classes, screening those that the table lacks or spells otherwise."""
     heads, current = library.classes(max_parameters), _is_current(screened, library)
     if current.all() and np.array_equal(heads, screened.heads):
         return Screening(library, heads, screened.fits)
@@ -66,14 +66,14 @@ def screening_of(
 
 
 def _is_current(screened: Screened, library: Library) -> np.ndarray:
-    """For each row, whether its head names a class of the library that is spelled just as the row is."""
+    """Say for each row whether its head names a class of the library that is spelled just as the row is."""
     heads = screened.heads.clip(0, len(library.forms) - 1)
     alike = library.codes(heads) == screened.alphabet.translate(screened.codes, library.alphabet)
     return (library.forms["head"][heads] == screened.heads) & alike.all(axis=1)
 
 
 def _classify(codes: np.ndarray, library: Library) -> np.ndarray:
-    """`Library.classify` for many rows of postfix codes at once, with ABSENT for None."""
+    """Apply `Library.classify` to many rows of postfix codes at once, with ABSENT for None."""
     alphabet, operands = library.alphabet, (Variable("left"), Variable("right"))
     stack, depth = np.full(codes.shape, ABSENT), np.zeros(len(codes), int)
     for column in codes.T:

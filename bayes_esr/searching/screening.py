@@ -49,7 +49,7 @@ Runner = Callable[[Engine, Iterator[Job]], Iterator[Fits]]  # yields each job's 
 
 @dataclass(frozen=True)
 class Screening:
-    """The rough fit of each class in `heads`."""
+    """The best fit found for each class in `heads`."""
 
     library: Library
     heads: np.ndarray
@@ -74,7 +74,7 @@ class Screening:
 
 
 def run_here(engine: Engine, jobs: Iterator[Job]) -> Iterator[Fits]:
-    """The default runner: this process, on all its cores."""
+    """Run the jobs in this process, on all its cores."""
     return (job.run(engine) for job in jobs)
 
 
@@ -86,81 +86,120 @@ def screen(
     progress: Progress,
     runner: Runner = run_here,
 ) -> Screening:
-    """One round for every class, then ever narrower rounds for the leading ones.
+    """Give every class one round of starts, and the leading ones more, as the schedule says."""
+    screener = _Screener(library, heads, fitter, schedule, progress, runner)
+    screener.run(np.arange(len(heads)), "Fitting every function", length=1)
+    screener.narrow()
+    screener.repeat_the_hardest()
+    screener.search_around_the_best()
+    return screener.screening
 
-    A round that finds a better optimum among the leaders shows that others may be missing. It is followed by one
-    wide enough to hold several times the rank from which that class came. So hard data get more work than easy
-    data do.
-    """
-    counts = library.forms["parameters"][heads].astype(int)
-    fits = Fits.blank(len(heads), int(counts.max()), len(fitter.surrogate.objective.free))
-    screening, seed, effort = Screening(library, heads, fits), schedule.seed, schedule.effort
-    scores = np.full(len(heads), np.inf)
-    function_costs, fitted = NodeCount().estimate(library, heads), int(np.count_nonzero(counts))
-    widths = [min(len(heads), int(np.clip(share * fitted, least, most))) for share, least, most in schedule.widths]
-    size = int(np.clip(_CHUNK_WORK / fitter.surrogate.work, 64, _CHUNK))
-    numbers = itertools.count()
 
-    def job(number: int, round_: Round, chunk: np.ndarray) -> Job:
-        codes = library.alphabet.translate(library.codes(heads[chunk]), fitter.alphabet)
-        return Job(number, round_, heads[chunk], Source(codes), fits.take(chunk).incumbents())
+class _Screener:
+    """The state of one screening. Later rounds choose their classes by the estimates in `scores`."""
 
-    def multistart(chosen: np.ndarray, description: str, length: float, is_local: bool = False) -> None:
-        advance = progress.stage(description, effort * len(chosen))
+    def __init__(
+        self,
+        library: Library,
+        heads: np.ndarray,
+        fitter: Fitter,
+        schedule: Schedule,
+        progress: Progress,
+        runner: Runner,
+    ) -> None:
+        self.fitter, self.schedule, self.progress, self.runner = fitter, schedule, progress, runner
+        self.counts = library.forms["parameters"][heads].astype(int)
+        self.fits = Fits.blank(len(heads), int(self.counts.max()), len(fitter.surrogate.objective.free))
+        self.screening, self.scores = Screening(library, heads, self.fits), np.full(len(heads), np.inf)
+        self.function_costs, self.with_parameters = (
+            NodeCount().estimate(library, heads),
+            int(np.count_nonzero(self.counts)),
+        )
+        self.widths = [
+            min(len(heads), int(np.clip(share * self.with_parameters, least, most)))
+            for share, least, most in schedule.widths
+        ]
+        self._numbers = itertools.count()
+
+    def run(self, chosen: np.ndarray, description: str, length: float = 1.5, is_local: bool = False) -> None:
+        """Give the chosen classes one round for each unit of effort, and estimate their scores afresh."""
+        engine, effort = self.fitter.surrogate, self.schedule.effort
+        advance, size = (
+            self.progress.stage(description, effort * len(chosen)),
+            int(np.clip(_CHUNK_WORK / engine.work, 64, _CHUNK)),
+        )
         chunks = [chosen[start : start + size] for start in range(0, len(chosen), size)]
-        for number in itertools.islice(numbers, effort):
-            round_ = fitter.round(seed, 0, number, length=length)._replace(
-                is_long=len(heads) > _LONG, is_local=is_local
-            )
-            for chunk, found in zip(chunks, runner(fitter.surrogate, (job(number, round_, chunk) for chunk in chunks))):
-                fits.improve(chunk, found)
+        for number in itertools.islice(self._numbers, effort):
+            round_ = self.fitter.round(self.schedule.seed, 0, number, length=length)
+            round_ = round_._replace(is_long=len(self.scores) > _LONG, is_local=is_local)
+            for chunk, found in zip(
+                chunks, self.runner(engine, (self._job(number, round_, chunk) for chunk in chunks))
+            ):
+                self.fits.improve(chunk, found)
                 advance(len(chunk))
         # A class leads if it would under either description length, so that one screening serves both.
-        costs = [
-            screening.parameter_costs(each, chosen) for each in (DescriptionLength(), PublishedDescriptionLength())
-        ]
-        scores[chosen] = fits.cost[chosen] + function_costs[chosen] + np.minimum(*costs)
+        criteria = (DescriptionLength(), PublishedDescriptionLength())
+        costs = np.minimum(*(self.screening.parameter_costs(each, chosen) for each in criteria))
+        self.scores[chosen] = self.fits.cost[chosen] + self.function_costs[chosen] + costs
 
-    multistart(np.arange(len(heads)), "Fitting every function", length=1)
-    level, order = 1, leading(scores, len(scores))
-    budget = min(schedule.follow_up * max(fitted, widths[1]), schedule.follow_up_budget / fitter.surrogate.work)
-    for rounds in itertools.count(1):
-        before, ranks = fits.cost.copy(), np.argsort(order)
-        chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(schedule.by_fit_alone * widths[level])))
-        # A lone parameter is seldom missed, nor is an optimum on which many starts agreed.
-        wanted = counts[chosen] > (level == 0)
-        chosen = chosen[wanted & ~fits.settled[chosen] if level < 2 else wanted]
-        multistart(chosen, f"Fitting the best {len(chosen):,} again", length=1.5)
-        order, budget = leading(scores, len(scores)), budget - len(chosen)
-        leaders = order[: schedule.watched]
-        # A fit that only creeps along a valley is left to the polish.
-        creep = 0.01 * (fits.cost[leaders] - fits.cost.min()) if np.isfinite(fits.cost.min()) else 0
-        found = leaders[fits.cost[leaders] + creep + 0.1 < before[leaders]]
-        level += 1
-        if len(found) and budget > 0 and rounds < schedule.most_rounds:
-            affordable = [n for n, width in enumerate(widths) if width / 2 <= budget or n == len(widths) - 1]
-            wide_enough = [n for n, width in enumerate(widths) if width >= 5 * ranks[found].max()]
-            level = min(level, max(affordable[0], max(wide_enough, default=0)))
-        if level == len(widths):
-            break
-    # The narrowest optima are those of three or more parameters, and few such classes are among the leaders.
-    # The simplest classes join them, since the prior would put any good optimum of theirs near the top.
-    leaders, simplest = (
-        order[: schedule.watched],
-        leading(np.where(counts, function_costs, np.inf), int(schedule.simplest * fitted)),
-    )
-    hard = np.union1d(leaders[counts[leaders] >= 3], simplest)
-    for _ in range(schedule.hard_rounds if len(hard) else 0):
-        multistart(hard, "Fitting the hardest and the simplest again", length=1.5)
-    # A cusp or a pole that lies among the data has a local optimum between every two rows.
-    for _ in range(schedule.local_rounds):
-        leaders = leading(scores, widths[-1])
-        multistart(leaders[counts[leaders] > 0], "Searching around the best", length=1.5, is_local=True)
-    return screening
+    def _job(self, number: int, round_: Round, chunk: np.ndarray) -> Job:
+        library, heads = self.screening.library, self.screening.heads[chunk]
+        codes = library.alphabet.translate(library.codes(heads), self.fitter.alphabet)
+        return Job(number, round_, heads, Source(codes), self.fits.take(chunk).incumbents())
+
+    def narrow(self) -> None:
+        """Give the leading classes one round at each of the widths in turn, from the second widest to the narrowest.
+
+        A round that finds a better optimum among the watched leaders shows that others may be missing. The sequence
+        then goes back to a width that holds five times the rank from which that class came, while the budget lasts. So
+        hard data get more work than easy data do.
+        """
+        schedule, fits, widths = self.schedule, self.fits, self.widths
+        budget = schedule.follow_up * max(self.with_parameters, widths[1])
+        budget = min(budget, schedule.follow_up_budget / self.fitter.surrogate.work)
+        level, order = 1, leading(self.scores, len(self.scores))
+        for done in itertools.count(1):
+            before, ranks = fits.cost.copy(), np.argsort(order)
+            chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(schedule.by_fit_alone * widths[level])))
+            # The wide rounds pass over what is seldom missed: a lone parameter, or an optimum on which many starts
+            # agreed.
+            wanted = self.counts[chosen] > (level == 0)
+            chosen = chosen[wanted & ~fits.settled[chosen] if level < 2 else wanted]
+            self.run(chosen, f"Fitting the best {len(chosen):,} again")
+            order, budget, level = leading(self.scores, len(self.scores)), budget - len(chosen), level + 1
+            leaders = order[: schedule.watched]
+            # A fit that only creeps along a valley is no new optimum, and is left to the polish.
+            creep = 0.01 * (fits.cost[leaders] - fits.cost.min()) if np.isfinite(fits.cost.min()) else 0
+            improved = leaders[fits.cost[leaders] + creep + 0.1 < before[leaders]]
+            if len(improved) and budget > 0 and done < schedule.most_rounds:
+                affordable = [n for n, width in enumerate(widths) if width / 2 <= budget or n == len(widths) - 1]
+                wide_enough = [n for n, width in enumerate(widths) if width >= 5 * ranks[improved].max()]
+                level = min(level, max(affordable[0], max(wide_enough, default=0)))
+            if level == len(widths):
+                return
+
+    def repeat_the_hardest(self) -> None:
+        """Give many rounds to the few leaders with three or more parameters, whose optima are the narrowest.
+
+        The simplest classes join them, since the prior would put any good optimum of theirs near the top.
+        """
+        schedule, leaders = self.schedule, leading(self.scores, self.schedule.watched)
+        simplest = leading(
+            np.where(self.counts, self.function_costs, np.inf), int(schedule.simplest * self.with_parameters)
+        )
+        hard = np.union1d(leaders[self.counts[leaders] >= 3], simplest)
+        for _ in range(schedule.hard_rounds if len(hard) else 0):
+            self.run(hard, "Fitting the hardest and the simplest again")
+
+    def search_around_the_best(self) -> None:
+        """Hop between basins: a cusp or a pole that lies among the data has a local optimum between every two rows."""
+        for _ in range(self.schedule.local_rounds):
+            leaders = leading(self.scores, self.widths[-1])
+            self.run(leaders[self.counts[leaders] > 0], "Searching around the best", is_local=True)
 
 
 def leading(scores: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the lowest scores, in order, with ties by index."""
+    """Return the indices of the lowest scores, in order, with ties by index."""
     if count >= len(scores):
         return np.argsort(scores, kind="stable")
     index = np.flatnonzero(scores <= np.partition(scores, count)[count])
