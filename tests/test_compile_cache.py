@@ -130,6 +130,20 @@ def test_only_a_kernel_that_needs_no_runtime_is_fused(compiled):
 
 
 @needs_fusion
+@pytest.mark.parametrize("update", ["set", "add", "mul", "max"])
+@pytest.mark.parametrize(("index", "is_fused"), [(2, True), (slice(1, 4), True), (np.array([5, 0, 3]), False)])
+def test_a_kernel_that_scatters_is_fused_only_at_a_single_index(compiled, update, index, is_fused):
+    def kernel(u):
+        return jax.vmap(lambda row: getattr(doubled(row).at[index], update)(row[7]))(u)
+
+    with jax.enable_x64(True):
+        expected = kernel(jnp.stack([X, -X]))
+    compiled.clear()
+    np.testing.assert_allclose(call(kernel, np.stack([X, -X])), expected)
+    assert compiled[0][0] == is_fused
+
+
+@needs_fusion
 def test_a_fused_kernel_may_ignore_its_arguments(compiled):
     assert call(lambda count, *unused: count + 1, np.int32(3), np.ones(2, bool), np.zeros((2, 0))) == 4
     assert compiled[0][0]

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 import pytest
 
 import bayes_esr as esr
-from bayes_esr.backend import kernel_cache
+from bayes_esr.backend import fusion, kernel_cache
 from bayes_esr.backend.cache_keys import cache_key
 from bayes_esr.expressions import Alphabet, evaluate, parse
 from bayes_esr.fitting import fitter_for
@@ -75,6 +75,14 @@ def test_new_data_of_the_same_form_trace_nothing(traced):
     traced.clear()
     assert slope(esr.Gaussian(X[:9], 3 * X[:9], 0.2)) == pytest.approx(3)
     assert not traced
+
+
+@pytest.mark.skipif(not fusion.is_available(), reason="kernel fusion is off on this JAX")
+def test_every_kernel_of_a_plain_fit_is_fused(empty_cache, monkeypatch):
+    verdicts, can_fuse = [], fusion.can_fuse
+    monkeypatch.setattr(fusion, "can_fuse", lambda *args: verdicts.append(can_fuse(*args)) or verdicts[-1])
+    assert slope(esr.Gaussian(X, 2 * X, 0.1)) == pytest.approx(2)
+    assert len(verdicts) >= 3 and all(verdicts)
 
 
 def test_derivatives_by_different_variables_get_their_own_fits():

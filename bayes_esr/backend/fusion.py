@@ -17,8 +17,12 @@ import jax.numpy as jnp
 _NEWEST_TESTED = (0, 12)  # version of JAX; the mark is internal to XLA
 _MARK = {"xla_cpu_small_call": "true", "inlineable": "false"}
 _LARGEST_MATRIX = 64**2  # entries, up to which a plain loop multiplies as quickly as a library does
+# In characters. Such a kernel holds the Hessian of a dozen parameters, and fusion would double its time to compile.
+_LONGEST_WITH_SCATTER = 1e6
+# A scatter at a single index, which has no `index_vector_dim`, is harmless: XLA turns it into the update of a slice.
 _NEEDS_RUNTIME = re.compile(
-    r"stablehlo\.\w*(custom_call|composite|scatter|sort|fft|convolution|cholesky|triangular_solve|rng|feed)"
+    r"stablehlo\.\w*(custom_call|composite|sort|fft|convolution|cholesky|triangular_solve|rng|feed"
+    r"|select_and_scatter|reduce_scatter|scatter.*index_vector_dim)"
 )
 
 
@@ -40,7 +44,7 @@ def is_available() -> bool:
 
 def can_fuse(text: str, arrays: Sequence[Any]) -> bool:
     """Return whether to fuse a kernel with this StableHLO `text`, which closes over these `arrays`."""
-    if _NEEDS_RUNTIME.search(text):
+    if _NEEDS_RUNTIME.search(text) or ("stablehlo.scatter" in text and len(text) > _LONGEST_WITH_SCATTER):
         return False
     return "dot_general" not in text or all(array.ndim < 2 or array.size <= _LARGEST_MATRIX for array in arrays)
 
