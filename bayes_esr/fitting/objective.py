@@ -70,7 +70,7 @@ class Objective:
         return self.likelihood.is_least_squares, *((s.logarithmic, s.profiled, s.measurement is None) for s in specs)
 
     def gauss_newton(self, family: Family, position: Array) -> QuadraticModel:
-        """Return the model whose curvature is Gauss and Newton's, J'J, without the function's own second derivatives."""
+        """Return the model with the Gauss-Newton curvature J'J, which leaves out the function's second derivatives."""
         residuals, origin = self.expand(family, position, self.free), jnp.zeros_like(position)
         if not len(position):
             return QuadraticModel(-residuals(origin).log_prob, origin, jnp.zeros((0, 0)))

@@ -24,7 +24,7 @@ class FunctionPrior(ABC):
         """Return -log of the tree's prior probability."""
 
     def within(self, alphabet: Alphabet, constants: Iterable[str] = ()) -> "FunctionPrior":
-        """Return the prior of a search that has these variables and operators, and these named numbers of the user's."""
+        """Return the prior of a search with these variables and operators, and these named numbers of the user's."""
         return self
 
     def cheapest(self, library: Library, form: int) -> Tree | None:
