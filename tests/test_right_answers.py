@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,11 @@ import numpyro.distributions as dist
 import pytest
 
 import bayes_esr as esr
+from bayes_esr.expressions import Domain, evaluate, parameter_names, resolve_operators
+from bayes_esr.expressions.normal_form import normal_form, total
+from bayes_esr.expressions.overflow import is_right_to_rounding
 from bayes_esr.fitting import restarts
+from bayes_esr.library import load_library
 
 pytestmark = pytest.mark.filterwarnings("error:.*(fits badly|did not converge)")
 X = np.linspace(1, 10, 30)
@@ -79,6 +84,25 @@ def test_description_length_is_the_determinant_of_a_linear_model():
     model = esr.fit("a + b*x", esr.Gaussian(X, 30 + 5 * X, 0.3))
     design = np.vander(X, 2, increasing=True) * [30, 5] / 0.3
     assert model.parameter_cost == pytest.approx(np.linalg.slogdet(4 * design.T @ design / 12)[1] / 2)
+
+
+def test_a_huge_parameter_hides_no_digits_in_a_logarithm():
+    assert search(esr.Gaussian(X, 700 + 3 * noise(), 3), 7, "exp_log").best.formula == "a0"
+
+
+@pytest.mark.parametrize(("operators", "low"), [("extended", 0.5), ("exp_log,sin,abs,tanh", -2)])
+def test_the_normal_form_has_the_values_of_its_tree(operators, low):
+    random, x = np.random.default_rng(0), np.linspace(low, 3, 7) + 0.1
+    library = load_library(resolve_operators(operators), 7, Domain.of(("x",), x[:, None]))
+    agreeing = []
+    for codes in library.codes(random.choice(len(library.forms), 1500)):
+        tree = library.alphabet.tree(codes)
+        values = {name: np.float64(random.normal()) for name in parameter_names(tree)}
+        expected = evaluate(tree, {"x": x} | values)
+        if (np.abs(expected) < 1e6).all() and is_right_to_rounding(tree, {"x": x} | values):
+            with np.errstate(all="ignore"), suppress(ArithmeticError):
+                agreeing.append(np.allclose(np.abs(total(normal_form(tree, values, {"x": x}))), np.abs(expected)))
+    assert len(agreeing) > 1000 and np.mean(agreeing) > 0.97  # the others lose the sign under a root or a logarithm
 
 
 def test_a_redundant_sum_has_one_score():

@@ -11,6 +11,7 @@ never evaluated in place of the tree.
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from bayes_esr.expressions.tree import Call, Parameter, Tree, Variable
 
 _TINY = 1e-150  # stands for a coefficient that is fitted as exactly 0
 _ROUNDING = 1e-13
+_DOMINANT = 2  # times the next largest term
 _EXP, _LOG = OPERATORS["exp"], OPERATORS["log"]
 
 
@@ -203,12 +205,17 @@ def _scaled(terms: Sum, factor: Coefficient, value: np.ndarray | float) -> Sum:
 
 
 def _single(terms: Sum) -> Term:
-    """Write a sum as one term, by taking out a coefficient: a fixed one if there is any."""
+    """Write a sum as one term, by taking out a coefficient.
+
+    That is the largest fixed one, unless a term dominates: the size of log(a + x) lies in a when a is 1e300.
+    """
     if len(terms) == 1:
         return next(iter(terms.values()))
     if not terms:
         raise ZeroDivisionError
-    lead = min((term.coefficient for term in terms.values()), key=lambda each: each.gradient is not None)
+    *others, (largest, lead) = sorted(((np.abs(values).max(), c) for c, _, values in terms.values()), key=itemgetter(0))
+    if not largest > _DOMINANT * others[-1][0]:
+        lead = next((c for _, c in [(largest, lead), *others[::-1]] if c.gradient is None), lead)
     inner = _scaled(terms, lead.reciprocal(), lead.reciprocal().value)
     return Term(lead, Basis(_key(inner), None, (inner,), total(inner)), total(terms))
 
@@ -240,6 +247,8 @@ def _exp(exponent: Sum, factor: Coefficient, values: np.ndarray | float) -> Sum:
             basis = _single(inner.args[0]).basis
             if basis.operator is None and basis.args:
                 return _scaled(basis.args[0], factor, factor.value)
+    if basis is CONSTANT:
+        values = np.float64(factor.value)
     basis = basis or Basis(("exp", _key(exponent)), _EXP, (exponent,), values / (factor.sign * np.exp(factor.log)))
     return {basis.key: Term(factor, basis, values)}
 

@@ -60,9 +60,17 @@ class _Shape:
         """An orthonormal basis, shape (directions, points)."""
         tree, theta = self._candidate.tree, self._candidate.theta
         errors = np.nan_to_num(self._candidate.errors, posinf=0)
-        steps = np.diag(1e-5 * np.maximum(magnitude(theta), errors))
+        sizes, factors = np.maximum(magnitude(theta), errors), np.full(len(theta), 1e-5)
         with np.errstate(all="ignore"):
-            moves = (curves(tree, theta + steps, self._fitter) - curves(tree, theta - steps, self._fitter)) / self.scale
+            for _ in range(4):  # The step in a base of 0.999999 must be smaller than most.
+                ahead, behind = (
+                    curves(tree, theta + sign * np.diag(factors * sizes), self._fitter) for sign in (1, -1)
+                )
+                moves = (ahead - behind) / self.scale
+                is_long = ~(np.abs(moves).max(axis=1) < 1e-2)
+                if not is_long.any():
+                    break
+                factors[is_long] /= 100
             moves = np.nan_to_num(moves / np.linalg.norm(moves, axis=1, keepdims=True), posinf=0, neginf=0)
         _, strengths, basis = np.linalg.svd(moves, full_matrices=False)
         # A parameter that has stopped mattering still tells its function from one without it.
