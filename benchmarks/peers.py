@@ -11,15 +11,15 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import bayes_esr as esr
-from bayes_esr.expressions import Number, Parameter, evaluate, parameter_names, parse
+from bayes_esr.expressions import Number, evaluate, number_parameters, parameter_names, parse
+from bayes_esr.expressions.editing import parameter, parameter_values
+from bayes_esr.expressions.rewriting.absorbing import respellings, simplify
 from bayes_esr.expressions.tree import map_leaves
 from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import NodeCount
 from bayes_esr.scoring.criteria import description_cost
-from bayes_esr.searching.evolution.algebra import respellings, simplify
 from bayes_esr.searching.evolution.evolving import Evolution
-from bayes_esr.searching.evolution.genes import from_tree, to_tree, values
 
 _EGGP = {"exp": "exp", "sin": "sin", "sqrt": "sqrtabs", "log": "logabs"}
 _EGGP_MARGIN = 5  # seconds by which eggp stops short of its max_time
@@ -105,28 +105,23 @@ def _trees(texts, names):
 
 def freed(tree):
     """The tree with its numbers as parameters, except for squares, in the simplest spellings that we can find."""
-    theta = []
 
     def free(leaf):
-        if not isinstance(leaf, Number) or leaf.value == 2:
-            return leaf
-        theta.append(float(leaf.value))
-        return Parameter(f"a{len(theta) - 1}")
+        return parameter(float(leaf.value)) if isinstance(leaf, Number) and leaf.value != 2 else leaf
 
-    with np.errstate(all="ignore"):
-        gene = simplify(from_tree(map_leaves(tree, free), np.array(theta)))
-    return {each.key: each for each in respellings(gene)}.values()
+    valued = simplify(map_leaves(tree, free))
+    return {each.key: each for each in respellings(valued)}.values()
 
 
-def long_score(gene, likelihood):
+def long_score(valued, likelihood):
     """The description length with J^T J as the Hessian. Exact ones of over 8 parameters are slow to compile."""
-    tree, columns = to_tree(gene), dict(zip(likelihood.variables, likelihood.x.T))
+    tree, columns = number_parameters(valued), dict(zip(likelihood.variables, likelihood.x.T))
     names = parameter_names(tree)
 
     def residuals(theta):
         return np.nan_to_num(evaluate(tree, columns | dict(zip(names, theta))) - likelihood.y, nan=1e9).clip(-1e9, 1e9)
 
-    fit = least_squares(residuals, values(gene), method="lm", x_scale="jac", max_nfev=100 * len(names))
+    fit = least_squares(residuals, parameter_values(valued), method="lm", x_scale="jac", max_nfev=100 * len(names))
     variance = np.mean(fit.fun**2)
     information = fit.jac.T @ fit.jac * np.outer(fit.x, fit.x) / variance
     costs = NodeCount().tree_cost(tree) + len(names) * math.log(2) + description_cost(information)
@@ -135,11 +130,17 @@ def long_score(gene, likelihood):
 
 def best_scores(trees, scorer):
     """Each tree's score after refitting, with the tree and its parameters, best first."""
-    genes = [min(freed(tree), key=lambda gene: NodeCount().tree_cost(to_tree(gene))) for tree in trees]
-    short = [gene for gene in genes if gene.parameters <= 8]
-    fitted = fit_from(scorer.fitter, [to_tree(gene) for gene in short], [np.array(values(gene)) for gene in short])
+    spelled = [min(freed(tree), key=lambda valued: NodeCount().tree_cost(number_parameters(valued))) for tree in trees]
+    short = [valued for valued in spelled if valued.parameters <= 8]
+    fitted = fit_from(
+        scorer.fitter,
+        [number_parameters(valued) for valued in short],
+        [np.array(parameter_values(valued)) for valued in short],
+    )
     scores = [(row.score, row.tree, row.theta) for row in scorer.score(fitted)]
     scores += [
-        (long_score(gene, scorer.likelihood), to_tree(gene), values(gene)) for gene in genes if gene.parameters > 8
+        (long_score(valued, scorer.likelihood), number_parameters(valued), parameter_values(valued))
+        for valued in spelled
+        if valued.parameters > 8
     ]
     return sorted(scores, key=lambda row: row[0])

@@ -2,51 +2,53 @@
 
 from random import Random
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import bayes_esr as esr
-from bayes_esr.expressions import OPERATORS, Variable, evaluate, parameter_names, parse
-from bayes_esr.searching.evolution.algebra import respellings, scaled, simplify
+from bayes_esr.expressions import OPERATORS, Variable, evaluate, number_parameters, parameter_names, parse
+from bayes_esr.expressions.editing import join, parameter, parameter_values, with_values
+from bayes_esr.expressions.rewriting.absorbing import respellings, scaled, simplify
 from bayes_esr.searching.evolution.descent import Descent
-from bayes_esr.searching.evolution.genes import Gene, from_tree, join, parameter, to_tree, values
+from bayes_esr.searching.evolution.guidance import Guide
 from bayes_esr.searching.evolution.population import Individual, Population
 
 X = np.linspace(1, 3, 40)
 SMALL = {"max_complexity": 11, "progress": False}
 
 
-def gene_of(formula):
+def valued(formula):
     tree = parse(formula)
-    return from_tree(tree, 1.3 + 0.4 * np.arange(len(parameter_names(tree))))
+    return with_values(tree, 1.3 + 0.4 * np.arange(len(parameter_names(tree))))
 
 
-def curve(gene):
-    tree = to_tree(gene)
-    return evaluate(tree, {"x": X - 2.01} | dict(zip(parameter_names(tree), np.array(values(gene))))) + 0 * X
+def curve(tree):
+    named, theta = number_parameters(tree), np.array(parameter_values(tree))
+    return evaluate(named, {"x": X - 2.01} | dict(zip(parameter_names(named), theta))) + 0 * X
 
 
-def random_gene(random, size):
+def random_tree(random, size):
     if size < 2:
-        return parameter(random.uniform(-2, 2)) if random.random() < 0.6 else Gene(None, leaf=Variable("x"))
+        return parameter(random.uniform(-2, 2)) if random.random() < 0.6 else Variable("x")
     op = OPERATORS[random.choice([*"+-*/" * 3, "pow", "pow", "inv", "exp", "log", "sqrt", "square", "cube"])]
     left = random.randint(1, max(1, size - 2))
-    return join(op, *(random_gene(random, n) for n in ((size - 1,) if op.arity == 1 else (left, size - 1 - left))))
+    return join(op, *(random_tree(random, n) for n in ((size - 1,) if op.arity == 1 else (left, size - 1 - left))))
 
 
 def test_rewrites_keep_the_curve():
     random, checked = Random(0), 0
     with np.errstate(all="ignore"):
         for _ in range(1500):
-            gene = random_gene(random, random.randint(3, 13))
-            before = curve(gene)
+            tree = random_tree(random, random.randint(3, 13))
+            before = curve(tree)
             if (np.abs(before) < 1e6).all():
                 checked += 1
-                plain = simplify(gene)
-                assert plain.size <= gene.size
+                plain = simplify(tree)
+                assert plain.size <= tree.size
                 for each in (plain, *respellings(plain)):
                     np.testing.assert_allclose(curve(each), before, rtol=1e-6, atol=1e-9)
-                np.testing.assert_allclose(curve(scaled(gene, -1.7, force=True)), -1.7 * before, rtol=1e-6, atol=1e-9)
+                np.testing.assert_allclose(curve(scaled(tree, -1.7, force=True)), -1.7 * before, rtol=1e-6, atol=1e-9)
     assert checked > 1000
 
 
@@ -64,13 +66,36 @@ def test_rewrites_keep_the_curve():
     ],
 )
 def test_redundant_parameters_go(formula, plain):
-    assert simplify(gene_of(formula)).key == gene_of(plain).key
+    assert simplify(valued(formula)).key == valued(plain).key
+
+
+def test_a_carried_value_is_used_by_evaluation_alone():
+    plain, carrying = parse("a*x"), with_values(parse("a*x"), [2.0])
+    assert (carrying, hash(carrying), repr(carrying)) == (plain, hash(plain), repr(plain))
+    assert (evaluate(carrying, {"x": 3.0}), evaluate(carrying, {"x": 3.0, "a": 5.0})) == (6, 15)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [f"a0*{name}(a1*x - a2)" for name, op in OPERATORS.items() if op.arity == 1]
+    + ["(a0 - x)**3/(a1 + x)", "-(a0 - x)**(a1*x)", "sqrt(2)*hypot(a0*x, a1)"],
+)
+def test_guidance_has_the_slopes_of_central_differences(formula):
+    tree = parse(formula, operators=[esr.Operator("hypot", 2, jnp.hypot)])
+    theta, sigma = np.array([1.33, 1.7, 2.9])[: tree.parameters], 0.1 * X
+    guide = Guide(esr.Gaussian(X, X, sigma), X[:, None], (), Random(0))
+    ahead, behind = (
+        np.array([evaluate(with_values(tree, theta + step), {"x": X}) for step in size * np.eye(len(theta))])
+        for size in (1e-7, -1e-7)
+    )
+    jacobian = guide.linearise(with_values(tree, theta)).jacobian
+    np.testing.assert_allclose(jacobian, (ahead - behind) / 2e-7 / sigma, rtol=1e-5, atol=1e-5)
 
 
 def test_a_long_function_does_not_displace_short_ones():
     population = Population(places=1)
     short, long, better, padded = (
-        Individual(gene_of(formula), np.zeros(0), cost, score)
+        Individual(valued(formula), np.zeros(0), cost, score)
         for formula, cost, score in [("a0*x", 90, 99), ("a0*x*x", 40, 50), ("a0*x + x", 20, 30), ("x*x*x*a0", 20, 35)]
     )
     assert [population.admit(each) for each in (short, long, better, padded)] == [True, True, True, False]
@@ -116,7 +141,7 @@ def test_generations_and_a_seed_fix_the_result(seeded):
 
 def test_no_function_is_fitted_twice(seeded, monkeypatch):
     keys, encode = [], Descent.encode
-    monkeypatch.setattr(Descent, "encode", lambda self, genes: keys.extend(g.key for g in genes) or encode(self, genes))
+    monkeypatch.setattr(Descent, "encode", lambda self, trees: keys.extend(g.key for g in trees) or encode(self, trees))
     esr.evolve(seeded, generations=4, **SMALL)
     assert len(keys) == len(set(keys)) > 400
 

@@ -25,10 +25,10 @@ from bayes_esr.expressions import (
     parse,
     resolve_operators,
 )
+from bayes_esr.expressions.rewriting import in_operators
 from bayes_esr.library import load_library
 from bayes_esr.scoring.backoff import NUMBER, ROOT, VARIABLE, _discounting, context_of
 from bayes_esr.scoring.corpus import read_corpus, read_formula
-from bayes_esr.scoring.corpus_spelling import rewrite
 from bayes_esr.scoring.priors import NodeCount
 
 OSCILLATIONS = ["A*sin(w*t + p)", "A*sin(w*t) + B*sin(v*t)", "A*exp(-g*t)*sin(w*t)", "sin(x) + cos(y)", "x*sin(t)"]
@@ -141,7 +141,7 @@ def test_what_a_search_cannot_spell_has_a_moderate_cost(physics, formula):
 def test_rewriting_keeps_the_curve_and_uses_the_search_s_operators(formula, operators):
     allowed = frozenset(OPERATOR_SETS[operators].split())
     tree, x = parse(formula), {"x": np.linspace(0.5, 2, 5)}
-    rewritten = rewrite(tree, allowed)
+    rewritten = in_operators(tree, allowed)
     assert {node.operator.symbol for node in nodes(rewritten) if isinstance(node, Call)} <= allowed
     assert evaluate(rewritten, x) == pytest.approx(evaluate(tree, x))
 

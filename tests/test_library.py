@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from itertools import permutations, product
+from itertools import permutations
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from brute_force import all_trees
-from scipy.optimize import least_squares
+from brute_force import all_trees, curve, lost_trees, random_trees, reproduces
 
 import bayes_esr as esr
-from bayes_esr.expressions import Domain, evaluate, nodes, parameter_names, parse, resolve_operators, to_text
+from bayes_esr.expressions import Domain, parameter_names, parse, resolve_operators
 from bayes_esr.library import Members, count_classes, count_trees, enumeration, load_library
 from bayes_esr.library.identities import IDENTITIES
 from bayes_esr.scoring import NodeCount
@@ -19,47 +18,6 @@ from bayes_esr.scoring import NodeCount
 POSITIVE = Domain(("x",))
 SIGNED = Domain(("x",), frozenset("x"))
 CORE = resolve_operators("core")
-
-
-def curve(tree, theta, points):
-    values = points | dict(zip(parameter_names(tree), np.asarray(theta, float).T[..., None]))
-    return np.broadcast_to(evaluate(tree, values), (*np.shape(theta)[:-1], len(points["x"])))
-
-
-def reproduces(tree, target, theta, points, hints=()):
-    """Whether some parameters make `tree` draw `target`, where that is finite."""
-    usable = np.isfinite(target)
-    points, target = {name: column[usable] for name, column in points.items()}, target[usable]
-    count = len(parameter_names(tree))
-
-    def misfit(values):
-        with np.errstate(all="ignore"):
-            return np.nan_to_num((curve(tree, values, points) - target) / (0.01 + np.abs(target)), nan=1e9).clip(
-                -1e9, 1e9
-            )
-
-    values = [*theta, *hints, 1.0]
-    if count < 3:  # what one operator makes of the parameters
-        size = np.abs(theta)
-        values += [*np.exp(theta), *np.log(size), *np.sin(theta), *size**2, *size**0.5, *size / 2, *size * 2]
-        values += [c for a, b in permutations(theta, 2) for c in (a / b, a * b, a + b, a - b, abs(a) ** b)]
-    orbit = [sign * value**power for value in values for sign in (1, -1) for power in (1, -1)]
-    random = np.random.default_rng(0)
-    starts = np.array([*product(orbit, repeat=count), *random.standard_cauchy((200, count))])
-    errors = np.abs(misfit(starts)).max(axis=1, initial=0)
-    if errors.min() < 1e-7 or not count:
-        return errors.min() < 1e-7
-    tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "x_scale": "jac", "max_nfev": 200}
-    best = np.argsort(np.median(np.abs(misfit(starts)), axis=1))[:40]
-    return any(np.abs(least_squares(misfit, starts[i], **tight).fun).max() < 1e-6 for i in best)
-
-
-def sample_points(domain):
-    random = np.random.default_rng(1)
-    sizes = np.geomspace(0.02, 30, 24)
-    return {
-        n: random.permutation(sizes * np.where(np.arange(24) % 2 * (n in domain.signed), -1, 1)) for n in domain.names
-    }
 
 
 @pytest.mark.parametrize(
@@ -75,37 +33,28 @@ def sample_points(domain):
     ids=lambda value: "-".join(sorted(value.signed)) or "positive" if isinstance(value, Domain) else None,
 )
 def test_every_tree_belongs_to_a_class_that_reproduces_it(operators, domain, top):
-    operators, points = resolve_operators(operators), sample_points(domain)
+    operators = resolve_operators(operators)
     library = load_library(operators, top, domain)
-    heads = {
-        head: library.alphabet.tree(codes) for head, codes in zip(library.classes(), library.codes(library.classes()))
-    }
     trees = all_trees(operators, domain.names, top)
     assert len(trees) == count_trees(operators, len(domain.names), top)
-    lost, tried = [], set()
-    for tree in trees:
-        theta = [1.31, -0.73, 0.57][: len(parameter_names(tree))]
-        target, head = curve(tree, theta, points), library.classify(tree)
-        if (head, target.tobytes()) in tried:
-            continue
-        tried.add((head, target.tobytes()))
-        sizes = np.abs([curve(node, own_values(node, theta), points) for node in nodes(tree)])
-        # Elsewhere rounding error decides: in the sine of a huge number, or the remains of x - inv(inv(x)).
-        target = np.where(((sizes < 1e5) & ((sizes > 1e-12) | (sizes == 0))).all(axis=0), target, np.nan)
-        # A tree may lack a class only if it divides by, or takes the log of, an exact zero.
-        if head is None:
-            is_lost = np.isfinite(target).any()
-        else:
-            hints = [
-                size[0] for size in sizes if (size == size[0]).all() and 0 < size[0] < np.inf
-            ]  # its constant subtrees
-            is_lost = not reproduces(heads[head], target, theta, points, hints)
-        lost += [to_text(tree, domain)] * bool(is_lost)
-    assert lost == []
+    assert lost_trees(library, trees) == []
 
 
-def own_values(node, theta):
-    return [theta[int(name[1:])] for name in parameter_names(node)]
+@pytest.mark.parametrize(
+    ("operators", "domain", "top"),
+    [("core", POSITIVE, 10), ("core", SIGNED, 9), ("exp_log", POSITIVE, 8), ("oscillatory", SIGNED, 8)],
+)
+def test_long_random_trees_belong_to_classes_that_reproduce_them(operators, domain, top):
+    operators = resolve_operators(operators)
+    library = load_library(operators, top, domain)
+    for size in range(7, top + 1):
+        assert lost_trees(library, random_trees(operators, domain.names, size, count=60, seed=0)) == []
+
+
+def test_the_sampled_check_finds_a_false_merge():
+    library, tree = load_library(CORE, 7, POSITIVE), parse("a0*x**a1 + a2")
+    library.forms["head"][library.classify(tree)] = library.classify(parse("a0*a1**x + a2"))
+    assert lost_trees(library, [tree]) == ["a0*x**a1 + a2"]
 
 
 @pytest.mark.parametrize("line", IDENTITIES.strip().splitlines(), ids=str.strip)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_esr.expressions import Alphabet, Call, Parameter, Tree, Variable, evaluate, parameter_names
-from bayes_esr.expressions.operators import DIVIDE, MULTIPLY, NEGATE, POWER
+from bayes_esr.expressions.operators import ADD, DIVIDE, MULTIPLY, NEGATE, POWER
 from bayes_esr.expressions.tokens import FIRST_VARIABLE, NUMBER, PAD, PARAMETER
 from bayes_esr.expressions.tree import is_constant
 
@@ -67,7 +67,7 @@ class Source(NamedTuple):
 
 
 def to_source(trees: Sequence[Tree], alphabet: Alphabet) -> Source:
-    """Subtrees without a variable or a parameter become single numbers."""
+    """Encode the trees. Subtrees without a variable or a parameter become single numbers."""
 
     def emit(tree: Tree, names: tuple[str, ...], out: list[tuple[int, float, int]]) -> list[tuple[int, float, int]]:
         if isinstance(tree, Parameter):
@@ -92,7 +92,7 @@ def to_source(trees: Sequence[Tree], alphabet: Alphabet) -> Source:
 
 
 def room_needed(source: Source, alphabet: Alphabet) -> np.ndarray:
-    """For each tree, the factor by which it outgrows the standard rows and temporaries: 1, 4 or 32."""
+    """Return for each tree the factor by which it outgrows the standard rows and temporaries: 1, 4 or 32."""
     codes, standard = source.codes, Shape(0)
     rows = np.count_nonzero((codes >= alphabet.first_operator) | (codes == NUMBER), axis=1)
     # Only a number, or an operator on plain leaves, takes a fresh temporary.
@@ -109,7 +109,7 @@ def room_needed(source: Source, alphabet: Alphabet) -> np.ndarray:
 
 
 def assemble(source: Source, alphabet: Alphabet, shape: Shape) -> Programs:
-    """Runs every tree's postfix codes against a stack of register numbers, all trees at once."""
+    """Allocate registers by running every tree's postfix codes against a stack, all trees at once."""
     codes = source.codes.astype(int)
     count, width = codes.shape
     first_slot = shape.temporaries + len(alphabet.variables)
@@ -149,7 +149,7 @@ def assemble(source: Source, alphabet: Alphabet, shape: Shape) -> Programs:
 
     i = np.flatnonzero(length == 0)  # a lone leaf reaches register 0 as leaf + 0
     instructions[i, 0, OPERATION] = len(alphabet.operators)
-    instructions[i, 1, OPERATION] = alphabet.codes["+"] - alphabet.first_operator
+    instructions[i, 1, OPERATION] = alphabet.codes[ADD.name] - alphabet.first_operator
     instructions[i, 1, LEFT], instructions[i, 1, MIDDLE], instructions[i, 1, END] = (
         stack[i, 0],
         slots[i],
@@ -162,7 +162,7 @@ def assemble(source: Source, alphabet: Alphabet, shape: Shape) -> Programs:
 
 
 def _scales(instructions: np.ndarray, owner: np.ndarray, alphabet: Alphabet, first_slot: int) -> np.ndarray:
-    """Bases of powers, and factors outside exponents: the parameters best stepped in their logarithms."""
+    """Flag bases of powers, and factors outside exponents, which are best stepped in their logarithms."""
     row = {column: instructions[:, :, column, None] for column in range(7)}
     slot = np.arange(owner.shape[1])
     power, *products = (row[OPERATION] == alphabet.operators.index(op) for op in (POWER, MULTIPLY, DIVIDE))

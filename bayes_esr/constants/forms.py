@@ -1,4 +1,4 @@
-"""Short constant expressions, sorted by value, and the search that meets them halfway from a target.
+"""Short constant expressions, sorted by value, and a meet-in-the-middle search of them from a target.
 
 Every value here is positive: a sign is put back at the end, and exp(-u) is spelled inv(exp(u)). A form's
 *length*, in nats, is the sum of its symbols' lengths. They are set so that each further nat brings about e
@@ -13,11 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.expressions import CONSTANTS, OPERATORS, Call, Constant, Number, Operator, Tree, evaluate
+from bayes_esr.expressions import CONSTANTS, Call, Constant, Number, Operator, Tree, evaluate
+from bayes_esr.expressions.operators import ADD, DIVIDE, EXP, INVERSE, LOG, MULTIPLY, POWER, SQRT, SUBTRACT
 from bayes_esr.expressions.rewriting import negative, reciprocal
 
-_LENGTHS = {"+": 3.6, "-": 3.8, "*": 2.9, "/": 3.0, "pow": 3.9, "inv": 1.0, "sqrt": 2.0, "exp": 2.4, "log": 2.6}
-_STEPS = tuple((OPERATORS[name], length) for name, length in _LENGTHS.items())
+# The grammar of closed forms. Its lengths are calibrated together, so it does not grow with the operator table.
+_LENGTHS = {ADD: 3.6, SUBTRACT: 3.8, MULTIPLY: 2.9, DIVIDE: 3.0, POWER: 3.9, INVERSE: 1.0}
+_LENGTHS |= {SQRT: 2.0, EXP: 2.4, LOG: 2.6}
+_STEPS = tuple(_LENGTHS.items())
 _NAMED = 0.6  # the length of pi: between those of 1 and 2
 _BAND = min(_LENGTHS.values())  # forms within this of each other in length cannot be parts of one another
 _GROWTH = 1.13  # of the logarithm of the number of forms with their length, measured at lengths 12 to 15
@@ -42,13 +45,13 @@ class Match(NamedTuple):
 
 
 def _rational_length(number: Fraction) -> float:
-    """As in the function prior, and more for fractions and large integers, of which there are so many."""
+    """Return the function prior's cost, plus more for fractions and large integers, of which there are so many."""
     size = number.numerator * number.denominator
     return math.log(size) + 0.4 * max(0, math.log(size / 12)) + 0.8 * (min(number.as_integer_ratio()) > 1)
 
 
 def _call(op: Operator, *args: Tree) -> Tree:
-    if op.name == "inv":
+    if op is INVERSE:
         return reciprocal(args[0])
     return Call(op, args[::-1] if op.commutative and isinstance(args[1], Number) else args)
 
@@ -61,20 +64,20 @@ def _rows(value: np.ndarray, length: np.ndarray, **columns: np.ndarray | int) ->
 
 
 def _spans(first: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every (i, j) with first[i] <= j < end[i]."""
+    """Return every (i, j) with first[i] <= j < end[i]."""
     counts = end - first
     i = np.repeat(np.arange(len(counts)), counts)
     return i, np.arange(len(i)) + (first - np.cumsum(counts) + counts)[i]
 
 
 def _pairs(left: np.ndarray, right: np.ndarray, low: float) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of two ascending lists of lengths whose sums lie in the band that starts at `low`."""
+    """Return the pairs from two ascending lists of lengths whose sums lie in the band that starts at `low`."""
     left = left[: np.searchsorted(left, low + _BAND)]
     return _spans(np.searchsorted(right, low - left), np.searchsorted(right, low + _BAND - left))
 
 
 def _shortest(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each distinct value the index of its shortest row, in the order of the values."""
+    """Return for each distinct value the index of its shortest row, in the order of the values."""
     order = np.argsort(values)
     group = np.cumsum(np.diff(values[order], prepend=-np.inf) > 5 * ROUNDING * np.maximum(1, np.abs(values[order])))
     order = order[np.lexsort((order, rows["length"][order], group))]
@@ -82,7 +85,7 @@ def _shortest(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _extended(rows: np.ndarray, found: list[np.ndarray]) -> np.ndarray:
-    """`rows`, then those of `found` that have new values, shortest first."""
+    """Return `rows`, followed by those of `found` that have new values, shortest first."""
     both = np.concatenate([rows, *found])
     kept = _shortest(both, np.log(both["value"]))
     new = both[np.sort(kept[kept >= len(rows)])]
@@ -95,7 +98,7 @@ def _bands(longest: float) -> Iterator[float]:
 
 
 class Forms:
-    """Every distinct positive value that has a form up to the length `longest`."""
+    """Tabulates every distinct positive value that has a closed form up to the length `longest`."""
 
     def __init__(self, constants: Mapping[str, float], longest: float) -> None:
         self.longest = longest
@@ -127,7 +130,7 @@ class Forms:
             if op.commutative:
                 i, j = i[i <= j], j[i <= j]
             value = op.apply(*(values[i], values[j])[: op.arity])
-            if op.name in ("-", "log"):  # what is left of an exact cancellation is rounding error
+            if op is SUBTRACT or op is LOG:  # what is left of an exact cancellation is rounding error
                 value = np.where(value > 1e-3 * values[i] * (op.arity == 2) + 1e-3 * (op.arity == 1), value, np.nan)
             yield _rows(value, lengths[i] + others[j] + length, step=step, left=i, right=j)
 
@@ -152,7 +155,7 @@ class Forms:
         return _call(op, *args)
 
     def _unwound(self, undone: np.ndarray, index: int, tree: Tree) -> Tree:
-        """The form of the target, given that of a row of `undone`."""
+        """Return the closed form of the target, given that of a row of `undone`."""
         while (row := undone[index])["step"] != _LEAF:
             op, index = _STEPS[row["step"]][0], row["left"]
             args = (tree, self._tree(row["right"]))[: op.arity]
@@ -160,7 +163,7 @@ class Forms:
         return reciprocal(tree) if row["side"] else tree
 
     def chance(self, value: float, tolerance: float, length: float) -> float:
-        """That a random number near `value` is within the relative `tolerance` of a form of at most this length.
+        """Return the chance that a random number near `value` is within a relative `tolerance` of a form this short.
 
         The forms are counted within an e-fold, and close by in case they crowd there. Beyond the table their
         number is extrapolated.
@@ -175,7 +178,7 @@ class Forms:
         return 2 * tolerance * density
 
     def matches(self, value: float, tolerance: float, reach: float = 0) -> Iterator[Match]:
-        """The forms within a relative `tolerance` of a non-zero `value`, shortest first, one for each value.
+        """Yield the forms within a relative `tolerance` of a non-zero `value`, shortest first, one for each value.
 
         Operators of a total length up to `reach` are undone on the target, and what remains is looked up.
         """
@@ -205,5 +208,5 @@ def _forms(constants: tuple[tuple[str, float], ...], longest: float) -> Forms:
 
 
 def forms_for(constants: Mapping[str, float], longest: float = 9) -> Forms:
-    """The table for these named constants, which is built once."""
+    """Return the table for these named constants, which is built once."""
     return _forms(tuple(sorted(constants.items())), longest)

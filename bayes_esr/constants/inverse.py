@@ -22,7 +22,7 @@ _RIVALS = 2.0  # nats by which a form that is offered may be longer than the fir
 def identify(
     value: float | str, tolerance: float | None = None, constants: Mapping[str, float] | None = None
 ) -> list["sympy.Expr"]:
-    """Closed forms for a number, simplest first. The list is empty if none is shorter than the digits it explains.
+    """Return closed forms for a number, simplest first, or none if none is shorter than the digits it explains.
 
     Forms are made of integers, fractions, pi, e and the golden ratio, joined by + - * /, powers, sqrt, exp and
     log. One is offered if a random number would have under a 10% chance of matching any form as short.
@@ -66,7 +66,7 @@ def _digits(value: float | str) -> Decimal:
 
 
 def _fractions(value: Fraction, tolerance: float) -> list[Match]:
-    """The simplest fraction in range, if it is short enough. The table holds only small ones.
+    """Return the simplest fraction in range, if it is short enough. The table holds only small ones.
 
     About 0.3 n fractions with pq < n lie in an e-fold. One that is exactly the value, as 1/2 is 0.5, need only
     have no more digits.

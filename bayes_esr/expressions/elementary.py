@@ -18,12 +18,12 @@ _LOG_2_PARTS = (0.6931471803691238, 1.9082149292705877e-10)  # the first has so 
 
 
 def namespace(*arrays: Any) -> Any:
-    """jax.numpy if any argument is a JAX array, and otherwise NumPy, which needs no compiling."""
+    """Return jax.numpy if any argument is a JAX array, and otherwise NumPy, which needs no compiling."""
     return jnp if any(isinstance(array, Array) for array in arrays) else np
 
 
 def _polynomial(coefficients: list[Any], x: Array) -> Array:
-    """By Estrin's scheme, whose steps wait less on each other than Horner's. The constant term comes first."""
+    """Evaluate by Estrin's scheme, whose steps depend less on each other than Horner's. The constant comes first."""
     pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
     halved = [lax.add(pair[0], lax.mul(pair[1], x)) if len(pair) == 2 else pair[0] for pair in pairs]
     return halved[0] if len(halved) == 1 else _polynomial(halved, lax.mul(x, x))
@@ -105,17 +105,17 @@ def exponential(u: Any) -> Any:
 
 
 def log_abs(u: Any) -> Any:
-    """log|u|"""
+    """Return log|u|."""
     return np.log(np.abs(u)) if namespace(u) is np else _log_abs(u)
 
 
 def power(u: Any, v: Any) -> Any:
-    """|u|^v"""
+    """Return |u|^v."""
     return np.power(np.abs(u), v) if namespace(u, v) is np else _power(*jnp.broadcast_arrays(u, v))
 
 
 def magnitude(theta: Any) -> Any:
-    """The size of each parameter, which makes steps and curvatures independent of the data's units."""
+    """Return the size of each parameter, which makes steps and curvatures independent of the data's units."""
     return abs(theta) + (theta == 0)
 
 

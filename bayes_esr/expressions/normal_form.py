@@ -17,12 +17,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_esr.expressions.operators import (
+    ABS,
     ADD,
     DIVIDE,
+    EXP,
     INTEGER_POWER,
+    LOG,
+    LOG10,
     MULTIPLY,
     NEGATE,
-    OPERATORS,
     POWER,
     SUBTRACT,
     Operator,
@@ -32,7 +35,6 @@ from bayes_esr.expressions.tree import Call, Parameter, Tree, Variable
 _TINY = 1e-150  # stands for a coefficient that is fitted as exactly 0
 _ROUNDING = 1e-13
 _DOMINANT = 2  # times the next largest term
-_EXP, _LOG = OPERATORS["exp"], OPERATORS["log"]
 
 
 class Coefficient(NamedTuple):
@@ -127,7 +129,7 @@ def normal_form(tree: Tree, parameters: Mapping[str, float], variables: Mapping[
             value = parameters[node.name]
             slopes = tuple([(abs(value) or 1.0) if name == node.name else 0.0 for name in names])
             return _constant(value, slopes)
-        return _constant(float(node.value))  # type: ignore[union-attr]
+        return _constant(float(node.value))  # type: ignore[union-attr, arg-type]
 
     return convert(tree)
 
@@ -161,13 +163,13 @@ def _apply(op: Operator, args: list[Sum]) -> Sum:
     if op.degree is not None or op is INTEGER_POWER:
         return _raised(u, op.degree or float(total(v)))
     values = op(*(np.asarray(total(arg)) for arg in args))
-    if op is POWER or op is _EXP:
+    if op is POWER or op is EXP:
         return _exp(_multiply(v, _log(u)) if op is POWER else u, _ONE, values)
-    if op is _LOG:
+    if op is LOG:
         return _log(u)
-    if op is OPERATORS["log10"]:
+    if op is LOG10:
         return _multiply(_log(u), _constant(1 / math.log(10)))
-    if op is OPERATORS["abs"] and u:
+    if op is ABS and u:
         (_, log, gradient), basis, _ = _single(u)
         inner = _opaque(op, [_alone(basis)], np.abs(basis.values)) if basis is not CONSTANT else basis
         return {inner.key: Term(Coefficient(1, log, gradient), inner, values)}
@@ -222,11 +224,11 @@ def _single(terms: Sum) -> Term:
 
 def logarithm(basis: Basis) -> Sum:
     """Return the logarithm of a basis's size."""
-    if basis.operator is _EXP:
+    if basis.operator is EXP:
         return basis.args[0]
     if basis is CONSTANT:
         return {}
-    return _alone(Basis(("log", basis.key), _LOG, (_alone(basis),), np.log(np.abs(basis.values))))
+    return _alone(Basis((LOG.name, basis.key), LOG, (_alone(basis),), np.log(np.abs(basis.values))))
 
 
 def _log(terms: Sum) -> Sum:
@@ -243,13 +245,13 @@ def _exp(exponent: Sum, factor: Coefficient, values: np.ndarray | float) -> Sum:
     basis = None if exponent else CONSTANT
     if len(exponent) == 1:
         (sign, log, gradient), inner, _ = next(iter(exponent.values()))
-        if inner.operator is _LOG and gradient is None and sign > 0 and abs(log) < _ROUNDING:
+        if inner.operator is LOG and gradient is None and sign > 0 and abs(log) < _ROUNDING:
             basis = _single(inner.args[0]).basis
             if basis.operator is None and basis.args:
                 return _scaled(basis.args[0], factor, factor.value)
     if basis is CONSTANT:
         values = np.float64(factor.value)
-    basis = basis or Basis(("exp", _key(exponent)), _EXP, (exponent,), values / (factor.sign * np.exp(factor.log)))
+    basis = basis or Basis((EXP.name, _key(exponent)), EXP, (exponent,), values / (factor.sign * np.exp(factor.log)))
     return {basis.key: Term(factor, basis, values)}
 
 
@@ -283,6 +285,6 @@ def without_logarithms(term: Term) -> list[Hashable]:
 
     A change of units adds a constant to a logarithm, and so adds to the coefficients of those bases.
     """
-    logs = [part.basis.args[0] for part in logarithm(term.basis).values() if part.basis.operator is _LOG]
-    factors = [factor for factor in logs if _single(factor).basis.operator is _LOG]
+    logs = [part.basis.args[0] for part in logarithm(term.basis).values() if part.basis.operator is LOG]
+    factors = [factor for factor in logs if _single(factor).basis.operator is LOG]
     return [key for factor in factors for key in product(term, _single(_raised(factor, -1)))]

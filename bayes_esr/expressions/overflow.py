@@ -1,12 +1,12 @@
 """Tells whether a tree's value survives the overflow or underflow of its parts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from bayes_esr.expressions.operators import ADD, SUBTRACT, Operator
-from bayes_esr.expressions.tree import Call, Parameter, Tree, Variable
+from bayes_esr.expressions.operators import ADD, SUBTRACT
+from bayes_esr.expressions.tree import Call, Tree, evaluate_with
 
 _LIMITS = np.finfo(float)
 _ROUNDING = 1e-9  # of the greatest value
@@ -19,31 +19,24 @@ def is_right_to_rounding(tree: Tree, values: Mapping[str, Any]) -> bool:
     """
     try:
         with np.errstate(all="ignore", over="raise", under="raise"):
-            _evaluate(tree, values, lambda op, args, result: result)
+            evaluate_with(tree, values)
         return True
     except FloatingPointError:
         with np.errstate(all="ignore"):
-            rounded, held = (_evaluate(tree, values, treat) for treat in (_flushed, _held))
+            rounded, held = (evaluate_with(tree, values, treat) for treat in (_flushed, _held))
             is_finite = np.isfinite(rounded)
             size = np.max(np.abs(rounded), where=is_finite, initial=0)
             return bool(np.all((np.abs(rounded - held) <= _ROUNDING * size + _LIMITS.tiny) | ~is_finite))
 
 
-def _evaluate(tree: Tree, values: Mapping[str, Any], treat: Callable[[Operator, list[Any], Any], Any]) -> Any:
-    if isinstance(tree, Call):
-        args = [_evaluate(arg, values, treat) for arg in tree.args]
-        return treat(tree.operator, args, tree.operator(*args))
-    return values[tree.name] if isinstance(tree, Variable | Parameter) else np.float64(tree.value)
-
-
-def _flushed(op: Operator, args: list[Any], result: Any) -> Any:
-    """Compiled code has no subnormal numbers."""
+def _flushed(call: Call, args: list[Any], result: Any) -> Any:
+    """Set subnormal results to zero, as compiled code does."""
     return np.where(np.abs(result) < _LIMITS.tiny, 0 * result, result)
 
 
-def _held(op: Operator, args: list[Any], result: Any) -> Any:
-    """An exact zero or pole, as in 0*x or log(0), stays as it is."""
-    if op is ADD or op is SUBTRACT:
+def _held(call: Call, args: list[Any], result: Any) -> Any:
+    """Clip the result to float64's range. An exact zero or pole, as in 0*x or log(0), stays as it is."""
+    if call.operator is ADD or call.operator is SUBTRACT:
         return np.clip(result, _LIMITS.min, _LIMITS.max)
     held = np.copysign(np.clip(np.abs(result), _LIMITS.tiny, _LIMITS.max), result)
     return np.where((args[0] == 0) | (args[-1] == 0), result, held)

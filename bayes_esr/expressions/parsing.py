@@ -1,4 +1,4 @@
-"""Text to tree. A formula is read by walking a whitelist of Python's syntax tree; it is never run."""
+"""Reads text as a tree. A formula is read by walking a whitelist of Python's syntax tree; it is never run."""
 
 import ast
 import math
@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from bayes_esr import limits
 from bayes_esr.expressions.operators import (
+    ABS,
     ADD,
     CONSTANTS,
     DIVIDE,
@@ -144,7 +145,7 @@ class _Reader:
             if right.value == 0:
                 raise self._error("it divides by zero")
             return Number(left.value / right.value)
-        if op is POWER and isinstance(right, Number) and right.value.denominator == 1 and not _is_abs(left):
+        if op is POWER and isinstance(right, Number) and right.value.denominator == 1 and left.operator is not ABS:
             return Call(INTEGER_POWER, (left, right))
         return _absorbing_abs(op, [left, right])
 
@@ -157,13 +158,9 @@ class _Reader:
         return _absorbing_abs(op, args)
 
 
-def _is_abs(tree: Tree) -> bool:
-    return isinstance(tree, Call) and tree.operator is OPERATORS["abs"]
-
-
 def _absorbing_abs(op: Operator, args: list[Tree]) -> Call:
     """The abs that exports write inside pow, sqrt and log belongs to the operator, and adds no node."""
-    if op.absolute and isinstance(args[0], Call) and _is_abs(args[0]):
+    if op.absolute and args[0].operator is ABS:
         args = [args[0].args[0], *args[1:]]
     return Call(op, tuple(args))
 
@@ -212,7 +209,7 @@ def _check(tree: Tree, variables: Sequence[str]) -> None:
     for node in nodes(tree):
         if is_constant(node) and not math.isfinite(evaluate(node, {})):
             raise ValueError("The formula holds a number that is infinite, undefined or too large.")
-        if isinstance(node, Call) and node.operator.symbol == "pow" and is_constant(node.args[1]):
+        if isinstance(node, Call) and node.operator.is_power and is_constant(node.args[1]):
             exponent = float(evaluate(node.args[1], {}))
             if abs(exponent) > limits.MAX_EXPONENT:
                 raise ValueError(f"A fixed exponent may be at most {limits.MAX_EXPONENT}, got {exponent:g}.")

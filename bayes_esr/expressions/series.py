@@ -46,13 +46,13 @@ class _Undecided(ArithmeticError):
 
 
 def limit(tree: Tree, values: Mapping[str, float], variable: str, at_infinity: bool) -> Limit:
-    """As `variable` goes to +infinity, or to 0 from above. `values` holds the parameters and other variables."""
+    """Return the limit as `variable` goes to +infinity, or to 0 from above. `values` holds all other names."""
     sense = 1.0 if at_infinity else -1.0
     leaves = {name: _constant(value) for name, value in values.items()}
     leaves[variable] = ((Scale((), (sense, 0.0, 0.0)), 1.0),)
     found = Limit(math.nan, math.nan)
     for length in _LENGTHS:
-        algebra = _Algebra(length)
+        algebra = SeriesAlgebra(length)
         try:
             series = algebra.expand(tree, leaves)
             if not series:
@@ -83,31 +83,13 @@ def _add(a: float, b: float) -> float:
     return 0.0 if abs(a + b) < _ROUNDING * abs(a) else a + b
 
 
-class _Algebra:
-    """Arithmetic on series of at most `length` terms."""
+class SeriesAlgebra:
+    """Does arithmetic on series of at most `length` terms. Each operator's `series` trait is written in it."""
+
+    times = staticmethod(_times)
 
     def __init__(self, length: int) -> None:
         self.length, self.budget = length, _BUDGET
-        self.rules: dict[str, Callable[..., Series]] = {
-            "+": lambda u, v: self.collect(u + v),
-            "-": lambda u, v: self.collect(u + _times(v, -1)),
-            "*": self.multiply,
-            "/": lambda u, v: self.multiply(u, self.raised(v, -1)),
-            "pow": self.power,
-            "**": lambda u, n: self.raised(u, n[0][1] if n else 0),
-            "unary -": lambda u: _times(u, -1),
-            "inv": lambda u: self.raised(u, -1),
-            "sqrt": lambda u: self.raised(self.absolute(u), 0.5),
-            "square": lambda u: self.multiply(u, u),
-            "cube": lambda u: self.multiply(u, self.multiply(u, u)),
-            "abs": self.absolute,
-            "exp": self.exp,
-            "log": self.log,
-            "log10": lambda u: _times(self.log(u), 1 / math.log(10)),
-            "sin": lambda u: self.wave(u, 0),
-            "cos": lambda u: self.wave(u, 1),
-            "tanh": self.tanh,
-        }
 
     def expand(self, tree: Tree, leaves: Mapping[str, Series]) -> Series:
         if isinstance(tree, Variable | Parameter):
@@ -115,14 +97,14 @@ class _Algebra:
         if not isinstance(tree, Call):
             return _constant(float(tree.value))
         args = [self.expand(arg, leaves) for arg in tree.args]
-        rule = self.rules.get(tree.operator.name)
-        series = rule(*args) if rule else self.linearised(tree.operator, args)
+        rule = tree.operator.series
+        series = rule(self, *args) if rule else self.linearised(tree.operator, args)
         if any(math.isinf(coefficient) or coefficient == 0 for _, coefficient in series):
             raise _Undecided  # a coefficient has left the range of floating point
         return series
 
     def compare(self, a: Scale, b: Scale) -> int:
-        """1 if `a` outgrows `b`, -1 if the reverse, and 0 if they are the same scale."""
+        """Return 1 if `a` outgrows `b`, -1 if the reverse, and 0 if they are the same scale."""
         self.budget -= 1
         if self.budget < 0:
             raise _Undecided
@@ -136,7 +118,7 @@ class _Algebra:
         return 0
 
     def collect(self, terms: Iterable[tuple[Scale, float]]) -> Series:
-        """The sum of the terms, as a series."""
+        """Return the sum of the terms as a series."""
         order = cmp_to_key(self.compare)
         merged: list[tuple[Scale, float]] = []
         for scale, coefficient in sorted(terms, key=lambda term: order(term[0]), reverse=True):
@@ -157,7 +139,7 @@ class _Algebra:
         return self.collect((product(a, b), c * d) for a, c in u for b, d in v)
 
     def taylor(self, small: Series, coefficient: Callable[[int], float]) -> Series:
-        """The sum over n of coefficient(n) * small**n."""
+        """Return the sum over n of coefficient(n) * small**n."""
         power = _constant(1)
         terms = _times(power, coefficient(0))
         for n in range(1, self.length + 1):
@@ -166,13 +148,13 @@ class _Algebra:
         return self.collect(terms)
 
     def split(self, u: Series) -> tuple[Series, float, Series]:
-        """The terms that grow, the constant, and the terms that vanish."""
+        """Return the terms that grow, the constant, and the terms that vanish."""
         growth = [self.compare(scale, _ONE) for scale, _ in u]
         large, small = (tuple(term for term, sign in zip(u, growth) if sign == side) for side in (1, -1))
         return large, sum(term[1] for term, sign in zip(u, growth) if sign == 0), small
 
     def factor(self, u: Series) -> tuple[Scale, float, Series]:
-        """u as scale * coefficient * (1 + small)."""
+        """Write u as scale * coefficient * (1 + small)."""
         if not u or math.isnan(u[0][1]):
             raise _Undecided
         scale, coefficient = u[0]
@@ -182,7 +164,7 @@ class _Algebra:
         return _times(u, -1) if u and u[0][1] < 0 else u
 
     def raised(self, u: Series, n: float) -> Series:
-        """u**n, where u is positive or n is whole."""
+        """Return u**n, where u is positive or n is whole."""
         if n == 0:
             return _constant(1)
         if n > 0 and (not u or math.isnan(u[0][1])):
@@ -221,8 +203,8 @@ class _Algebra:
         leading = (*scale.exponent, *zip((_LOG, _LOG_LOG), scale.powers), (_ONE, math.log(abs(coefficient))))
         return self.collect(leading + self.taylor(small, lambda n: n and -((-1) ** n) / n))
 
-    def wave(self, u: Series, quarters: int) -> Series:
-        """sin(u + quarters * pi/2)"""
+    def sine(self, u: Series, quarters: int) -> Series:
+        """Return sin(u + quarters * pi/2)."""
         large, constant, small = self.split(u)
         if large:
             return ((_ONE, math.nan),)
@@ -235,7 +217,7 @@ class _Algebra:
         return _times(self.multiply(above, self.raised(below, -1)), -1 if u and u[0][1] < 0 else 1)
 
     def linearised(self, operator: Operator, args: list[Series]) -> Series:
-        """A user's operator, of which only the value and slopes at finite arguments are known."""
+        """Expand to first order an operator that has no series rule, which is possible at finite arguments only."""
         large, constants, small = zip(*map(self.split, args))
         if any(large):
             raise _Undecided

@@ -1,11 +1,11 @@
-"""Tree to SymPy and LaTeX. Importing this module loads SymPy."""
+"""Converts trees to SymPy and LaTeX. Importing this module loads SymPy."""
 
 import re
 from collections.abc import Mapping
 
 import sympy
 
-from bayes_esr.expressions.operators import POWER
+from bayes_esr.expressions.operators import ABS, POWER
 from bayes_esr.expressions.tree import Call, Constant, Domain, Number, Parameter, Tree, can_be_negative
 
 _CONSTANTS = {"pi": sympy.pi, "e": sympy.E, "golden": sympy.GoldenRatio}
@@ -17,7 +17,7 @@ _LATEX_ESCAPES = str.maketrans(
 
 
 def to_sympy(tree: Tree, domain: Domain, values: Mapping[str, float] | None = None) -> sympy.Expr:
-    """The expression in plain symbols. Parameters in `values` are filled in, with all their digits."""
+    """Return the expression in plain symbols. Parameters in `values` are filled in, with all their digits."""
     if isinstance(tree, Number):
         return sympy.Rational(tree.value.numerator, tree.value.denominator)
     if isinstance(tree, Constant):
@@ -30,7 +30,7 @@ def to_sympy(tree: Tree, domain: Domain, values: Mapping[str, float] | None = No
     is_even_power = op is POWER and args[1].is_Integer and args[1].is_even
     if op.absolute and not is_even_power and can_be_negative(tree.args[0], domain):
         args[0] = _absolute(args[0])
-    if op.name == "abs":
+    if op is ABS:
         return _absolute(args[0])
     return (op.symbolic or sympy.Function(op.name))(*args)
 
@@ -41,12 +41,12 @@ def _absolute(expression: sympy.Expr) -> sympy.Expr:
 
 
 def escape_latex(text: str) -> str:
-    """`text` as LaTeX that shows it literally."""
+    """Return LaTeX that shows `text` literally."""
     return text.translate(_LATEX_ESCAPES)
 
 
 def to_latex(expression: sympy.Expr) -> str:
-    """LaTeX for an expression. A symbol whose name is more than a word is set as text."""
+    """Return LaTeX for an expression. A symbol whose name is more than a word is set as text."""
     names = {
         symbol: rf"\text{{{escape_latex(symbol.name)}}}"
         for symbol in expression.free_symbols

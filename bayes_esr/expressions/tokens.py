@@ -1,4 +1,4 @@
-"""Many trees as one array: a row of postfix codes for each, padded at the end."""
+"""Stores many trees as one array, with a row of postfix codes for each, padded at the end."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ PAD, PARAMETER, NUMBER, FIRST_VARIABLE = range(4)
 
 @dataclass(frozen=True)
 class Alphabet:
-    """What the codes mean: PAD, PARAMETER, NUMBER, then one for each variable, then one for each operator."""
+    """Gives the codes their meaning: PAD, PARAMETER, NUMBER, one for each variable, then one for each operator."""
 
     variables: tuple[str, ...]
     operators: tuple[Operator, ...]
@@ -25,20 +25,20 @@ class Alphabet:
 
     @cached_property
     def codes(self) -> dict[str, int]:
-        """By the name of the variable or operator."""
+        """Map the name of each variable and operator to its code."""
         names = (*self.variables, *(op.name for op in self.operators))
         return {name: code for code, name in enumerate(names, FIRST_VARIABLE)}
 
     @cached_property
     def arities(self) -> np.ndarray:
-        """By code."""
+        """Return the number of arguments that each code takes."""
         return np.array([0] * self.first_operator + [op.arity for op in self.operators])
 
     def operator(self, code: int) -> Operator:
         return self.operators[code - self.first_operator]
 
     def tree(self, codes: Sequence[int] | np.ndarray) -> Tree:
-        """The tree of one row without numbers. Its parameters are a0, a1, ... from left to right."""
+        """Decode one row that holds no numbers. Its parameters are a0, a1, ... from left to right."""
         stack: list[Tree] = []
         parameters, first_operator = 0, self.first_operator
         for code in codes.tolist() if isinstance(codes, np.ndarray) else codes:
@@ -53,6 +53,6 @@ class Alphabet:
         return stack[0]
 
     def translate(self, codes: np.ndarray, target: "Alphabet") -> np.ndarray:
-        """The same trees in an alphabet that includes this one."""
+        """Return the codes of the same trees in an alphabet that includes this one."""
         table = [*range(FIRST_VARIABLE), *(target.codes[name] for name in self.codes)]
         return np.array(table, np.int8)[codes]

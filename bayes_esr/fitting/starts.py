@@ -1,6 +1,6 @@
 """Starting points that suit the function and the data, in any units.
 
-Each start looks at one point of a sketch of the data. Going up the tree, a parameter is drawn on the scale of
+Each start uses one point of the likelihood's initial guess. Going up the tree, a parameter is drawn on the scale of
 the subtree beside it: a term as large as its neighbour, a factor that brings the product near 1, and so on.
 Coming down again, the operators' inverses give the value at which any one parameter would put the curve
 through that point, and one parameter takes that value.
@@ -18,24 +18,18 @@ from jax import Array, lax
 from bayes_esr.backend.interpreter import read, write
 from bayes_esr.backend.programs import END, FIRST, LEFT, MIDDLE, OPERATION, RIGHT, TARGET, Programs
 from bayes_esr.expressions import Alphabet, Operator
+from bayes_esr.expressions.operators import Role
 from bayes_esr.fitting.optimiser import LARGEST
 
 POOL = 128  # starts in one round
 
 # How a draw becomes a parameter: as it is, times the other argument, or as the operator's result.
 _AS_IS, _BESIDE, _RESULT = range(3)
-_TERM, _FACTOR, _BASE, _EXPONENT = range(4)
-_ROLES = {
-    "+": (_TERM,) * 2,
-    "-": (_TERM,) * 2,
-    "*": (_FACTOR,) * 2,
-    "/": (_FACTOR,) * 2,
-    "pow": (_BASE, _EXPONENT),
-}
+_ROLES: tuple[Role, ...] = ("term", "factor", "base", "exponent")  # the order of the distributions in `draw`
 
 
 class Draws(NamedTuple):
-    """The random part of one round. The last axis runs over its starts."""
+    """Holds the random numbers of one round of starts. The last axis runs over its starts."""
 
     points: Any  # (variables, starts)
     targets: Any  # NaN for a start that is not put through the data
@@ -51,7 +45,7 @@ class Draws(NamedTuple):
 
 
 def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: int, rows: int) -> Draws:
-    """The table for one round. `sketch` holds points (n, variables) and the function's rough values there."""
+    """Draw the table for one round. `sketch` holds points (n, variables) and a guess of the function's values there."""
     random = np.random.default_rng([*seed, slots])
     shape = (slots, POOL)
     chosen = random.permutation(
@@ -68,7 +62,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
         return signs(shape) * 10 ** (decades * random.standard_normal(shape))
 
     def slight() -> np.ndarray:
-        """For a power so close to 1 that it acts as a logarithm, on the scale of the data or of their inverse."""
+        """Draw exponents so small that a power acts as a logarithm, on the scale of the data or their inverse."""
         size = np.abs(targets) + (targets == 0)
         return near_one(1) * np.minimum(size, 1 / size).clip(1e-12, 1e-2)
 
@@ -127,7 +121,7 @@ def draw(seed: tuple[int, ...], sketch: tuple[np.ndarray, np.ndarray], slots: in
 
 
 def nearby(draws: Draws, seed: tuple[int, ...]) -> Draws:
-    """The table for a round in which every start lies close to the incumbent."""
+    """Return the table for a round in which every start lies close to the incumbent."""
     random, shape = np.random.default_rng(seed), draws.inherits.shape
     factors = 1 + 10 ** random.uniform(-3, -0.5, POOL) * random.standard_normal(shape)
     return draws._replace(targets=np.full(POOL, np.nan), inherits=factors)
@@ -139,15 +133,15 @@ def pinned(draws: Draws) -> Draws:
 
 
 def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Programs, incumbent: Array) -> Array:
-    """Shape (POOL, slots). The first is the incumbent, the best fit so far, unless that is NaN."""
-    sweeps = _Sweeps(alphabet, temporaries, draws, program)
+    """Return starts of shape (POOL, slots). The first is the incumbent, the best fit so far, unless that is NaN."""
+    passes = _Passes(alphabet, temporaries, draws, program)
     inherited = incumbent[program.owner, None] * draws.inherits
     is_inherited = _usable(inherited)
 
     def sweep(turn: Array, slots: Array) -> Array:
         first = turn == 0
-        slots, seen = sweeps.up(slots, is_inherited | ~first)
-        wanted = sweeps.down(seen, first)
+        slots, seen = passes.forward(slots, is_inherited | ~first)
+        wanted = passes.backward(seen, first)
         merit = jnp.where(_usable(wanted) & ~(is_inherited & draws.pins), draws.preference, 0)
         chosen = jnp.where(first, draws.shared_out & ~is_inherited, merit == merit.max(axis=0))
         return jnp.where(chosen & (merit > 0), wanted, slots)
@@ -157,7 +151,7 @@ def make_starts(alphabet: Alphabet, temporaries: int, draws: Draws, program: Pro
     return jnp.where(jnp.isfinite(incumbent) & (jnp.arange(POOL) == 0)[:, None], incumbent, starts)
 
 
-class _Sweeps:
+class _Passes:
     """Runs one program forwards and backwards at each start's point."""
 
     def __init__(self, alphabet: Alphabet, temporaries: int, draws: Draws, program: Programs) -> None:
@@ -165,8 +159,8 @@ class _Sweeps:
         self.first_slot = temporaries + len(alphabet.variables)
         self.operators = (*alphabet.operators, None)
 
-    def up(self, slots: Array, settled: Array) -> tuple[Array, Array]:
-        """Draws the slots that are not settled. Also returns each row's two arguments."""
+    def forward(self, slots: Array, settled: Array) -> tuple[Array, Array]:
+        """Evaluate the program, drawing the slots that are not settled. Return the slots and each row's arguments."""
 
         def execute(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             registers, seen = state
@@ -177,7 +171,7 @@ class _Sweeps:
                 read(registers, row[RIGHT]),
             )
             value, u, v = lax.switch(
-                row[OPERATION], [partial(self._rise, op) for op in self.operators], row, settled, *args
+                row[OPERATION], [partial(self._forward_step, op) for op in self.operators], row, settled, *args
             )
             registers = write(write(write(registers, v, row[RIGHT]), u, row[LEFT]), value, row[TARGET])
             return registers, write(write(seen, u, 2 * index), v, 2 * index + 1)
@@ -187,11 +181,13 @@ class _Sweeps:
         registers, seen = lax.fori_loop(0, self.program.length, execute, (registers, seen))
         return registers[self.first_slot :], seen
 
-    def _rise(self, op: Operator | None, row: Array, settled: Array, number: Array, *args: Array) -> tuple[Array, ...]:
+    def _forward_step(
+        self, op: Operator | None, row: Array, settled: Array, number: Array, *args: Array
+    ) -> tuple[Array, ...]:
         if op is None:
             return jnp.full_like(args[0], number), *args
         values = list(args)
-        for side, role in enumerate(_ROLES.get(op.name, ())):
+        for side, role in enumerate(map(_ROLES.index, op.roles[: len(op.inverses)])):
             slot, other = row[(LEFT, RIGHT)[side]] - self.first_slot, values[1 - side]
             level, use = (read(table, role * len(settled) + slot) for table in (self.draws.values, self.draws.uses))
             drawn = jnp.where(
@@ -202,8 +198,8 @@ class _Sweeps:
             values[side] = jnp.where((slot >= 0) & ~read(settled, slot) & _usable(drawn), drawn, values[side])
         return op.apply(*values[: op.arity]), *values
 
-    def down(self, seen: Array, together: Array) -> Array:
-        """The value of each slot that would put the curve through the target, or NaN.
+    def backward(self, seen: Array, together: Array) -> Array:
+        """Return the value of each slot that would put the curve through the target, or NaN.
 
         Each does so alone, unless `together`: then a sum shares out its target between its terms, any other
         operator passes it to one argument, and all the values apply at once.
@@ -217,7 +213,7 @@ class _Sweeps:
             before = (read(wanted, row[LEFT]), read(wanted, row[RIGHT]))
             choices = (branching, read(self.draws.shares, index), read(self.draws.signs, index))
             left, right = lax.switch(
-                row[OPERATION], [partial(_fall, op) for op in self.operators], *choices, args, before
+                row[OPERATION], [partial(_inverse_step, op) for op in self.operators], *choices, args, before
             )
             return write(write(wanted, right, row[RIGHT]), left, row[LEFT])
 
@@ -225,20 +221,20 @@ class _Sweeps:
         return lax.fori_loop(0, self.program.length, execute, wanted)[self.first_slot :]
 
 
-def _fall(
+def _inverse_step(
     op: Operator | None, branching: Array, share: Array, sign: Array, args: tuple[Array, ...], before: Any
 ) -> Any:
-    """What each argument should be, for the operator to give the wanted result."""
+    """Return what each argument should be for the operator to give the wanted result."""
     wanted, u, v = args
     if op is None:
         return before
     if not op.inverses:
         return jnp.nan * u, jnp.nan * v
-    root = sign if op.absolute or op.name in ("square", "abs", "cos") else 1
+    root = sign if op.absolute or op.parity == "even" else 1
     if op.arity == 1:
         return (op.inverses[0](wanted) * root,) * 2
     left, right = op.inverses[0](wanted, v) * root, op.inverses[1](wanted, u)
-    if op.name in "+-":
+    if "term" in op.roles:
         together = share * wanted, op.inverses[1](wanted, share * wanted)
     else:
         together = jnp.where(share > 0.5, left, jnp.nan), jnp.where(share > 0.5, jnp.nan, right)

@@ -1,4 +1,4 @@
-"""Which functions exist: enumeration, classes and their members, and the cache."""
+"""The library of functions, which is an e-graph: its enumeration, identities, extraction and cache."""
 
 from bayes_esr.library.library import Library
 from bayes_esr.library.members import Members

@@ -1,4 +1,4 @@
-"""Builds the library bottom-up: each complexity from the forms below it, never from raw trees."""
+"""Builds the e-graph bottom-up. The e-nodes of each complexity apply the operators to the forms below it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,16 +14,12 @@ from bayes_esr.machine import parallel_map
 _BLOCK = 2**16  # values handled at once: small enough to stay in the processor's cache
 _KEPT_BYTES = 2**28  # of probe values; those of longer forms are recomputed from their arguments
 
-# Among equally cheap spellings, sums and products read best and are the easiest to fit.
-AWKWARDNESS = {"+": 0, "*": 0, "-": 2, "/": 3}
-OTHER_AWKWARDNESS = 4
-
-_TRAITS = ("digest", "tame", "constant", "positive", "logged")
+_TRAITS = ("digest", "reliable", "constant", "positive", "has_log_parameter")
 _CANDIDATE = np.dtype([("key", np.int64), *((name, FORM[name]) for name in _TRAITS)])
 
 
 def enumerate_levels(operators: tuple[Operator, ...], domain: Domain) -> Iterator[Library]:
-    """The libraries of complexity 1, 2, 3 and so on. A form keeps its index from one to the next."""
+    """Yield the libraries of complexity 1, 2, 3 and so on. A form keeps its index from one to the next."""
     builder = _Builder(Alphabet(domain.names, operators), domain)
     while True:
         yield builder.library
@@ -44,7 +40,7 @@ class _Builder:
         self.place = np.array([0, *range(len(domain.names))])
         for ids in (slice(1), slice(1, None)):
             values = self._values(np.arange(len(forms))[ids])
-            forms["digest"][ids], forms["tame"][ids] = self.probe.digest(values)
+            forms["digest"][ids], forms["reliable"][ids] = self.probe.digest(values)
             forms["positive"][ids] = (values > 0).all(axis=(1, 2))
         forms["constant"][0] = True
 
@@ -59,14 +55,14 @@ class _Builder:
         join_classes(self.library)
 
     def _groups(self, size: int) -> list[tuple[int, np.ndarray]]:
-        """The forms of one size that others are built on, by their number of parameters."""
+        """Return the forms of one size that others are built on, by their number of parameters."""
         forms = self.library.forms
         ids = np.flatnonzero((forms["size"] == size) & forms["needed"])
         counts = forms["parameters"][ids]
         return [(int(count), ids[counts == count]) for count in np.unique(counts)]
 
     def _tasks(self, size: int) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        """Blocks of long arguments, each with the short arguments to combine it with (None: no second)."""
+        """Yield blocks of long arguments, each with the short ones to combine it with, or None for unary operators."""
         points = self.probe.parameter.shape[1]
         for short in range((size - 1) // 2 + 1):
             partners = self._groups(short) if short else [(0, None)]
@@ -78,7 +74,7 @@ class _Builder:
                         yield from ((ids[start : start + step], others) for start in range(0, len(ids), step))
 
     def _candidates(self, ids: np.ndarray, others: np.ndarray | None) -> np.ndarray:
-        """Every operator applied to every form of `ids`, or to every pair of those and `others`."""
+        """Apply every operator to every form of `ids`, or to every pair of those and `others`."""
         values = self._values(ids)
         partners = None if others is None else self._values(others)
         width = 1 if others is None else len(others)
@@ -94,9 +90,9 @@ class _Builder:
 
     def _apply_all(self, ids: list[np.ndarray], args: list[np.ndarray]) -> Iterator[np.ndarray]:
         alphabet, forms = self.library.alphabet, self.library.forms
-        from_tame = np.all([forms["tame"][i] for i in ids], axis=0)
+        from_reliable = np.all([forms["reliable"][i] for i in ids], axis=0)
         from_constants = np.all([forms["constant"][i] for i in ids], axis=0)
-        from_logged = np.any([forms["logged"][i] for i in ids], axis=0)
+        from_log_parameter = np.any([forms["has_log_parameter"][i] for i in ids], axis=0)
         from_zero = np.any([~arg[:, 0].any(axis=1) & forms["constant"][i] for i, arg in zip(ids, args)], axis=0)
         for op in alphabet.operators:
             if op.arity != len(ids):
@@ -105,33 +101,33 @@ class _Builder:
                 values = self.probe.apply(op, *args[::order])
                 block = np.zeros(len(values), _CANDIDATE)
                 block["key"] = self.library.key(alphabet.codes[op.name], *ids[::order])
-                block["digest"], block["tame"] = self.probe.digest(values)
-                block["logged"] = from_logged | self.probe.is_logged(values)
-                block["tame"] &= from_tame & ~(block["logged"] & (values.shape[1] > 4))
+                block["digest"], block["reliable"] = self.probe.digest(values)
+                block["has_log_parameter"] = from_log_parameter | self.probe.is_log_of_parameter(values)
+                block["reliable"] &= from_reliable & ~(block["has_log_parameter"] & (values.shape[1] > 4))
                 block["constant"] = from_constants
                 if values.shape[1] == 1:
                     flat = values[:, 0]
                     with np.errstate(invalid="ignore"):
                         level = (np.abs(flat - flat[:, :1]) <= 1e-13 * np.abs(flat[:, :1])).all(axis=1)
-                    block["constant"] |= level & block["tame"]
+                    block["constant"] |= level & block["reliable"]
                     block["positive"] = (flat > 0).all(axis=1)
                 undefined = from_zero.copy()  # such as 1/(x - x)
                 undefined[from_zero] = ~np.isfinite(values[from_zero]).any(axis=(1, 2))
                 yield block[~undefined]
 
     def _add(self, candidates: np.ndarray, size: int) -> None:
-        """Record each candidate as a derivation of an old form, or else of a new one."""
+        """Record each candidate as an e-node of the form that has its fingerprint, or else of a new one."""
         library, old = self.library, self.library.forms
-        known = np.flatnonzero(old["tame"])
+        known = np.flatnonzero(old["reliable"])
         known = known[np.argsort(old["digest"][known])]
         match = known[np.searchsorted(old["digest"][known], candidates["digest"]).clip(max=len(known) - 1)]
         outcomes = match.astype(np.int32)
-        novel = np.flatnonzero(~candidates["tame"] | (old["digest"][match] != candidates["digest"]))
+        novel = np.flatnonzero(~candidates["reliable"] | (old["digest"][match] != candidates["digest"]))
 
         forms = self._describe(candidates[novel], size)
-        identity = np.where(forms["tame"], forms["digest"], np.arange(len(forms), dtype=np.uint64))
+        identity = np.where(forms["reliable"], forms["digest"], np.arange(len(forms), dtype=np.uint64))
         group = np.unique(identity, return_inverse=True)[1]
-        plainest = _first_by(group, forms["awkwardness"])
+        plainest = _first_by(group, forms["reading_cost"])
         new = forms[plainest]
         new["symbols"] = forms["symbols"][_first_by(group, np.bitwise_count(forms["symbols"]))]
         order = np.argsort(plainest)  # by derivation, so that the order does not hang on rounding
@@ -150,7 +146,7 @@ class _Builder:
         )
 
     def _describe(self, candidates: np.ndarray, size: int) -> np.ndarray:
-        """Each candidate as a form of its own."""
+        """Describe each candidate as if it were a form of its own."""
         alphabet, old = self.library.alphabet, self.library.forms
         code, left, right = self.library.unpack(candidates["key"])
         binary = alphabet.arities[code] == 2
@@ -166,13 +162,13 @@ class _Builder:
         )
         forms["parameters"] = old["parameters"][left] + binary * old["parameters"][right]
         forms["symbols"] = 1 << code | old["symbols"][left] | binary * old["symbols"][right]
-        own = np.array([AWKWARDNESS.get(op.name, OTHER_AWKWARDNESS) for op in alphabet.operators])
-        inherited = old["awkwardness"][left] + binary * old["awkwardness"][right]
-        forms["awkwardness"] = own[code - alphabet.first_operator] + inherited
+        own = np.array([op.reading_cost for op in alphabet.operators])
+        inherited = old["reading_cost"][left] + binary * old["reading_cost"][right]
+        forms["reading_cost"] = own[code - alphabet.first_operator] + inherited
         return forms
 
     def _values(self, ids: np.ndarray) -> np.ndarray:
-        """At the probe points, for forms that have equally many parameters."""
+        """Return the values at the probe points of forms that have equally many parameters."""
         forms = self.library.forms
         count = int(forms["parameters"][ids[0]])
         values = np.empty((len(ids), 4**count, self.probe.parameter.shape[1]))
@@ -190,7 +186,7 @@ class _Builder:
         return values
 
     def _keep_values(self) -> None:
-        """Keep the values of the newest forms, while those of all before them are kept and there is room."""
+        """Keep the values of the newest forms, while those of all before them are kept and they fit in memory."""
         forms = self.library.forms
         size = self.library.max_complexity
         groups = self._groups(size)
@@ -207,11 +203,11 @@ class _Builder:
 
 
 def _paired(left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
-    """Both arguments' values under every combination of their parameters' values."""
+    """Return both arguments' values under every combination of their parameters' values."""
     return [np.repeat(left, right.shape[1], axis=1), np.tile(right, (1, left.shape[1], 1))]
 
 
 def _first_by(group: np.ndarray, merit: np.ndarray) -> np.ndarray:
-    """For each group 0, 1, ..., the index of its member of least `merit`."""
+    """Return for each group 0, 1, ... the index of its member of least `merit`."""
     order = np.lexsort((merit, group))
     return order[np.flatnonzero(np.diff(group[order], prepend=-1))]

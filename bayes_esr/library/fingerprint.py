@@ -1,5 +1,5 @@
-"""A number that two trees share when they differ only by spelling, or by the order, signs and reciprocals
-of their parameters. Such trees are one *form*.
+"""Decides the e-graph's finer equivalence, by a fingerprint that two trees share when they differ only by spelling,
+or by the order, signs and reciprocals of their parameters. Such trees are one *form*.
 
 At each of a few probe points every parameter takes the four values t, -t, 1/t and -1/t. The 4^p curves so
 obtained are the same set for all spellings of a form, so the fingerprint is a sum over them.
@@ -19,12 +19,12 @@ _NEGATIVE = (-0.6491, -1.4177, -0.1193, -3.6413, -14.231)
 _LARGE = (23.417, 5.2931)  # parameters for the same purpose: otherwise a*x + x + x would never be negative
 _FREQUENCIES = np.array([2.3, 7.1])
 _QUANTUM = 2.0**-34
-_TAME = 1e3
+_MODERATE = 1e3
 _MOST_TRANSFERRED = 5  # parameters: there are p! 4^p arrangements to try
 
 
 class Probe:
-    """The points at which forms are compared. Values have shape (trees, 4^parameters, points)."""
+    """Holds the points at which forms are compared. Values have shape (trees, 4^parameters, points)."""
 
     def __init__(self, domain: Domain) -> None:
         random = np.random.default_rng(0)
@@ -42,7 +42,7 @@ class Probe:
 
     @staticmethod
     def apply(op: Operator, *args: np.ndarray) -> np.ndarray:
-        """The operator's values, with what is left of an exact cancellation set to zero."""
+        """Return the operator's values, with what is left of an exact cancellation set to zero."""
         with np.errstate(all="ignore"):
             values = op(*args)
             if op is ADD or op is SUBTRACT:
@@ -50,16 +50,16 @@ class Probe:
         return values
 
     def digest(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each tree's fingerprint, and whether it is tame.
+        """Return each tree's fingerprint, and whether that is reliable.
 
         A tree that is huge or tiny nearly everywhere hides terms in rounding error. Its fingerprint proves
         nothing, and it is never merged.
         """
         squashed = np.clip(values, -1e100, 1e100)
         size = np.abs(squashed)
-        moderate = ((size < _TAME) & (size > 1 / _TAME)).reshape(len(values), -1)
-        tame = np.count_nonzero(moderate, axis=1) >= 0.08 * moderate.shape[1]
-        tame[~tame] = ~values[~tame].any(axis=(1, 2))
+        moderate = ((size < _MODERATE) & (size > 1 / _MODERATE)).reshape(len(values), -1)
+        reliable = np.count_nonzero(moderate, axis=1) >= 0.08 * moderate.shape[1]
+        reliable[~reliable] = ~values[~reliable].any(axis=(1, 2))
         size += 1
         squashed /= size
         squashed[np.isnan(squashed)] = 1.37
@@ -68,11 +68,11 @@ class Probe:
         digest = np.full(len(values), values.shape[1], np.uint64)
         for column in np.rint(sums / _QUANTUM).astype(np.int64).view(np.uint64):
             digest = (digest ^ (digest >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) + column
-        return digest, tame
+        return digest, reliable
 
     @staticmethod
-    def is_logged(values: np.ndarray) -> np.ndarray:
-        """Whether each tree is a multiple of the logarithm of one of its parameters, or some other odd function of it.
+    def is_log_of_parameter(values: np.ndarray) -> np.ndarray:
+        """Flag the trees that are a multiple, or another odd function, of the logarithm of one of their parameters.
 
         Beside a second parameter, such a tree can deceive the fingerprint: here log(a)/log(b) is always 1 or -1.
         """
@@ -85,14 +85,14 @@ class Probe:
         return found
 
     def values(self, tree: Tree) -> np.ndarray:
-        """Of one tree, which may hold numbers and repeat its parameters."""
+        """Return the values of one tree, which may hold numbers and repeat its parameters."""
         names = parameter_names(tree)
         grid = self.parameter[_flips(len(names)).T]
         values = evaluate(tree, self.variables | dict(zip(names, grid)))
         return np.broadcast_to(values, (1, 4 ** len(names), self.parameter.shape[1]))
 
     def transfer(self, source: Tree, theta: np.ndarray, target: Tree) -> np.ndarray | None:
-        """The parameters with which `target` draws the curve of `source`, another spelling of its form."""
+        """Return the parameters with which `target` draws the curve of `source`, another spelling of its form."""
         if source == target:
             return theta
         if len(theta) > _MOST_TRANSFERRED:

@@ -1,4 +1,8 @@
-"""Joins forms into classes, by identities in which parameters absorb one another."""
+"""Decides the e-graph's coarser equivalence: it joins forms into classes.
+
+Each identity, in which parameters absorb one another, is matched against all the forms. Congruence closure then
+spreads the merges: if u and v are in one class, so are f(u) and f(v).
+"""
 
 from collections.abc import Iterator
 from functools import cache
@@ -62,7 +66,7 @@ def _identities() -> list[tuple[Tree, Tree]]:
 
 
 def join_classes(library: Library) -> None:
-    """Set `head` and `needed`, once the forms of the library's highest complexity have been added."""
+    """Merge classes and choose their representatives, once the forms of the highest complexity have been added."""
     forms = library.forms
     # A parameter can stand for any constant, so exp(a) or a*a adds nothing to it.
     constants = np.flatnonzero(forms["constant"] & (forms["parameters"] > 0))
@@ -79,14 +83,14 @@ def _equate(forms: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
     A constant such as a*0 is only a part of the lone parameter's family. And log(a**x) is a*x only where a**x does
     not overflow.
     """
-    is_apart = forms["logged"] | forms["constant"] & (forms["parameters"] > 0)
+    is_apart = forms["has_log_parameter"] | forms["constant"] & (forms["parameters"] > 0)
     is_apart[LONE_PARAMETER] = False
     kept = ~is_apart[ours] & ~is_apart[theirs]
     return _join(forms, ours[kept], theirs[kept])
 
 
 def _instances(library: Library) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pairs of forms that an identity equates."""
+    """Yield pairs of arrays of the forms that an identity equates."""
     forms = library.forms
     general = forms["needed"] & ~forms["constant"]
     plain = general & (forms["parameters"] == 0)
@@ -94,27 +98,27 @@ def _instances(library: Library) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for left, right in _identities():
         leaves = [node.name for node in nodes(left) if isinstance(node, Variable)]
         # The longer side may be beyond the limit as written and yet exist under a shorter spelling.
-        room = library.max_complexity - complexity(left) + len(leaves) + 2 * (len(leaves) - len(set(leaves)))
-        for bindings in _bindings(forms["size"], {name: allowed[name] for name in leaves}, room):
+        max_size = library.max_complexity - complexity(left) + len(leaves) + 2 * (len(leaves) - len(set(leaves)))
+        for bindings in _bindings(forms["size"], {name: allowed[name] for name in leaves}, max_size):
             ours, theirs = np.broadcast_arrays(library.derive(left, bindings), library.derive(right, bindings))
             both = (ours != ABSENT) & (theirs != ABSENT)
             yield ours[both], theirs[both]
 
 
-def _bindings(size: np.ndarray, allowed: dict[str, np.ndarray], room: int) -> Iterator[dict[str, np.ndarray]]:
-    """Every choice of a form for each of one or two names, with at most `room` nodes in all."""
+def _bindings(size: np.ndarray, allowed: dict[str, np.ndarray], max_size: int) -> Iterator[dict[str, np.ndarray]]:
+    """Yield every choice of a form for each of one or two names, with at most `max_size` nodes in all."""
     first, *second = allowed
     if not second:
-        yield {first: np.flatnonzero(allowed[first] & (size <= room))}
+        yield {first: np.flatnonzero(allowed[first] & (size <= max_size))}
         return
-    for share in range(1, room):
+    for share in range(1, max_size):
         ours = np.flatnonzero(allowed[first] & (size == share))
-        theirs = np.flatnonzero(allowed[second[0]] & (size <= room - share))
+        theirs = np.flatnonzero(allowed[second[0]] & (size <= max_size - share))
         yield {first: np.repeat(ours, len(theirs)), second[0]: np.tile(theirs, len(ours))}
 
 
 def _congruent(library: Library) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of forms that apply one operator to arguments of the same classes."""
+    """Return the pairs of forms that apply one operator to arguments of the same classes."""
     head = np.ascontiguousarray(library.forms["head"])
     shared = np.bincount(head[library.forms["needed"]], minlength=len(head))[head] > 1
     code, left, right = library.unpack(library.keys)
@@ -136,7 +140,7 @@ def _join(forms: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
         return False
     graph = coo_array((np.ones(len(ours), bool), (ours, theirs)), shape=(len(forms),) * 2)
     group = connected_components(graph, directed=False)[1][head]
-    order = np.lexsort((forms["awkwardness"], forms["parameters"], forms["size"]))[::-1]
+    order = np.lexsort((forms["reading_cost"], forms["parameters"], forms["size"]))[::-1]
     best = np.empty(len(forms), np.int32)
     best[group[order]] = order  # the last write wins
     forms["head"] = best[group]

@@ -1,4 +1,17 @@
-"""The library as arrays: forms, the ways each is derived from shorter ones, and their classes."""
+"""The library is an e-graph, stored as arrays: it holds every tree up to a complexity without listing them.
+
+An *e-class* is a set of equivalent trees. An *e-node* is an operator whose arguments are e-classes, and so stands for
+every tree that can be made by choosing a tree from each. There are two levels of equivalence.
+
+1. A *form* is an e-class of trees that draw the same curve once their parameters are permuted, negated or inverted,
+   such as a*x, x*a and x/a. A numerical fingerprint decides this (fingerprint.py). A fit moves exactly between them.
+2. A *class* is a coarser e-class: a set of forms that describe one family of curves in different parameters, such as
+   a*(x + b) and a*x + b. Identities and congruence closure decide this (identities.py).
+
+A search fits one *representative* of each class, called its head: the form with the fewest nodes, then the fewest
+parameters, then the least reading cost. *Extraction* then picks from a class the tree that a prior finds cheapest
+(members.py, and scoring/katz_extraction.py).
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,35 +30,32 @@ _ID_BITS = 28
 
 FORM = np.dtype(
     [
-        ("code", np.int8),  # with left and right, the plainest derivation
+        ("code", np.int8),  # with left and right, its shortest e-node of least reading cost
         ("left", np.int32),
         ("right", np.int32),
         ("size", np.int8),
         ("parameters", np.int8),
         ("symbols", np.int64),  # a bit for each code, in a spelling that uses few
-        ("awkwardness", np.int16),
-        ("digest", np.uint64),
-        ("tame", bool),
+        ("reading_cost", np.int16),  # the sum of `Operator.reading_cost` over its operators
+        ("digest", np.uint64),  # its fingerprint
+        ("reliable", bool),  # equal fingerprints prove equivalence only between reliable forms
         ("constant", bool),  # the same at every point, whatever its parameters
-        ("positive", bool),
-        ("logged", bool),  # it is built on a multiple of a parameter's logarithm
+        ("positive", bool),  # it has no parameters, and is positive at every probe point
+        ("has_log_parameter", bool),  # it is built on a multiple of a parameter's logarithm
         ("needed", bool),  # false if its class has a form as short with fewer parameters
-        ("head", np.int32),  # the form that stands for its class
+        ("head", np.int32),  # the representative of its class
     ]
 )
 
 
 @dataclass
 class Library:
-    """Every function up to a complexity.
-
-    A *form* is all the trees that share a fingerprint. A *class* is all the forms that describe one family
-    of curves, such as a*(x + b) and a*x + b; it is named by its *head*, the shortest of them.
+    """The e-graph of every function up to a complexity.
 
     Attributes:
         forms: of dtype FORM, shortest first.
-        keys: each derivation's operator and argument forms, packed by `key`, and sorted.
-        outcomes: the form that each derivation gives.
+        keys: each e-node's operator and argument forms, packed by `key`, and sorted.
+        outcomes: the form to which each e-node belongs.
     """
 
     alphabet: Alphabet
@@ -60,12 +70,12 @@ class Library:
         return Probe(self.domain)
 
     def classes(self, max_parameters: int | None = None) -> np.ndarray:
-        """The head of every class."""
+        """Return the representative of every class."""
         heads = np.flatnonzero(self.forms["head"] == np.arange(len(self.forms)))
         return heads if max_parameters is None else heads[self.forms["parameters"][heads] <= max_parameters]
 
     def codes(self, ids: np.ndarray) -> np.ndarray:
-        """The plainest spelling of each form, as rows of postfix codes."""
+        """Return the shortest and most readable spelling of each form, as rows of postfix codes."""
         codes = np.full((len(ids), self.max_complexity), PAD, np.int8)
         code, left, right, size = (self.forms[name] for name in ("code", "left", "right", "size"))
         rows, ends = np.arange(len(ids)), size[ids].astype(int) - 1
@@ -80,7 +90,7 @@ class Library:
         return codes
 
     def key(self, code: np.ndarray | int, left: np.ndarray, right: np.ndarray | int = 0) -> np.ndarray:
-        """One integer for a derivation. The arguments of a commutative operator are put in order."""
+        """Pack each e-node into one integer. The arguments of a commutative operator are put in order."""
         commutes = [False] * self.alphabet.first_operator + [op.commutative for op in self.alphabet.operators]
         swap = np.array(commutes)[code] & (left > right)
         left, right = np.where(swap, right, left).astype(np.int64), np.where(swap, left, right)
@@ -88,12 +98,12 @@ class Library:
 
     @staticmethod
     def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The codes, left forms and right forms of derivations."""
+        """Return the codes, left forms and right forms of packed e-nodes."""
         mask = 2**_ID_BITS - 1
         return keys >> 2 * _ID_BITS, (keys >> _ID_BITS) & mask, keys & mask
 
     def derive(self, tree: Tree, bindings: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The forms of a pattern whose variables stand for arrays of forms; ABSENT where there is none."""
+        """Look up a pattern whose variables stand for arrays of forms. Return its forms, with ABSENT for none."""
         if isinstance(tree, Variable):
             return bindings[tree.name]
         if isinstance(tree, Parameter):
@@ -112,7 +122,7 @@ class Library:
         return np.where(found, self.outcomes[place], ABSENT)
 
     def classify(self, tree: Tree) -> int | None:
-        """The head of the class that holds `tree`, however it is spelled; None if there is none."""
+        """Return the representative of the class that holds `tree`, however it is spelled, or None."""
         form = self._form(tree)
         return None if form == ABSENT else int(self.forms["head"][form])
 
@@ -128,6 +138,6 @@ class Library:
                 return form
         if count > MOST_PARAMETERS:
             return ABSENT
-        digest, tame = self.probe.digest(self.probe.values(tree))
-        matches = np.flatnonzero((self.forms["digest"] == digest[0]) & self.forms["tame"])
-        return int(matches[0]) if tame[0] and len(matches) else ABSENT
+        digest, reliable = self.probe.digest(self.probe.values(tree))
+        matches = np.flatnonzero((self.forms["digest"] == digest[0]) & self.forms["reliable"])
+        return int(matches[0]) if reliable[0] and len(matches) else ABSENT

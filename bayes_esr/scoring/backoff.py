@@ -64,7 +64,7 @@ class BackOff(LanguageModel):
         return line[max(0, len(line) + 1 - self.order) :]
 
     def _ngrams(self, tree: Tree, line: Line, sibling: str | None) -> Iterator[Line]:
-        """Those of every length that end at a node of the tree, less any that hold a foreign operator."""
+        """Yield the n-grams of every length that end at a node of the tree, less any with a foreign operator."""
         symbol = symbol_of(tree)
         self._lines.update(self._endings(line))
         yield from self._endings((*context_of(line, sibling), symbol))
@@ -79,7 +79,7 @@ class BackOff(LanguageModel):
             yield words[start:]
 
     def below(self, line: Line, symbol: str) -> Line:
-        """The line of a node's children, cut to what the corpus holds: more would change no probability."""
+        """Return the line of a node's children, cut to what the corpus holds: more would change no probability."""
         if (line, symbol) not in self._below:
             longer = self._cut((*line, symbol))
             endings = (longer[start:] for start in range(len(longer) + 1))
@@ -87,14 +87,14 @@ class BackOff(LanguageModel):
         return self._below[line, symbol]
 
     def costs(self, line: Line, sibling: str | None = None) -> dict[str, float]:
-        """-log P of each symbol, in the order of `symbols`."""
+        """Return -log P of each symbol, in the order of `symbols`."""
         if (line, sibling) not in self._costs:
             costs = -np.log(self.distribution(context_of(line, sibling)))
             self._costs[line, sibling] = dict(zip(self.symbols, costs.tolist()))
         return self._costs[line, sibling]
 
     def node_costs(self, tree: Tree) -> list[float | None]:
-        """-log P of each node, from the top down; None for an operator that is not a symbol, and its arguments."""
+        """Return -log P of each node from the top down, with None for a foreign operator and its arguments."""
         found: list[float | None] = []
         pending: list[tuple[Tree, Line, str | None, bool]] = [(tree, self.root, None, True)]
         for node, line, sibling, known_parent in pending:
@@ -111,7 +111,7 @@ class BackOff(LanguageModel):
         return float(self.distribution(context or ())[self.symbols.index(word)]) if word in self.symbols else 0.0
 
     def distribution(self, context: Line) -> np.ndarray:
-        """The probability of each of `symbols`."""
+        """Return the probability of each of `symbols`."""
         if context not in self._distributions:
             shorter = self.distribution(context[1:]) if context else np.full(len(self.symbols), 1 / len(self.symbols))
             seen = self.context_counts(context)
@@ -126,7 +126,7 @@ class BackOff(LanguageModel):
 
 
 def _discounting(counts: Iterable[int]) -> Callable[[np.ndarray], np.ndarray]:
-    """The map from a count r to r* < r, given the counts of all n-grams of one length.
+    """Return the map from a count r to r* < r, given the counts of all n-grams of one length.
 
     Good and Turing's r* is (r + 1) N(r + 1)/N(r), where N(r) n-grams were seen r times. A small corpus has gaps
     in N, so it is smoothed to a power r^b (Gale & Sampson 1995), which gives r* = r (1 + 1/r)^(b + 1). Where that

@@ -19,10 +19,10 @@ from bayes_esr.expressions import (
     nodes,
     resolve_operators,
 )
+from bayes_esr.expressions.rewriting import in_operators
 from bayes_esr.library import Library
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.scoring.corpus import SHIPPED, Corpus, read_corpus, read_formula
-from bayes_esr.scoring.corpus_spelling import rewrite
 from bayes_esr.scoring.priors import FunctionPrior, integer_cost, least_in_class
 
 if TYPE_CHECKING:
@@ -64,12 +64,12 @@ class Katz(FunctionPrior):
         return vars(self) | {"_models": {}, "_model": None, "_spellings": None}
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data from which `from_dict` rebuilds the prior. A file's formulas are included."""
+        """Return plain data from which `from_dict` rebuilds the prior. A file's formulas are included."""
         return {"corpus": self._shipped or list(self.formulas), "order": self.order, "min_count": self.min_count}
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> "Katz":
-        """The prior that `to_dict` described. A description never names a file to read."""
+        """Rebuild the prior that `to_dict` described. A description never names a file to read."""
         corpus = description.get("corpus")
         if set(description) != {"corpus", "order", "min_count"} or not (isinstance(corpus, list) or corpus in SHIPPED):
             raise ValueError(
@@ -84,7 +84,7 @@ class Katz(FunctionPrior):
         variables: Sequence[str] | None = None,
         operators: str | Iterable[str | Operator] | None = None,
     ) -> float:
-        """-log of a formula's prior probability, in nats.
+        """Return -log of a formula's prior probability, in nats.
 
         Args:
             variables: by default x, y, z, t, x0, x1, ... or, if it has none of those, every name but a0, a1, ...
@@ -105,7 +105,7 @@ class Katz(FunctionPrior):
 
     @property
     def model(self) -> "BackOff":
-        """The NLTK language model over this prior's symbols."""
+        """Return the NLTK language model over this prior's symbols."""
         if self._model is None:
             operators = self._alphabet.operators
             self._model = self._trained(operators or OPERATORS.values(), in_search=bool(operators))
@@ -117,7 +117,7 @@ class Katz(FunctionPrior):
         if (symbols, in_search) not in self._models:
             from bayes_esr.scoring.backoff import BackOff
 
-            trees = [rewrite(tree, frozenset(symbols)) if in_search else tree for tree in self._trees]
+            trees = [in_operators(tree, frozenset(symbols)) if in_search else tree for tree in self._trees]
             self._models[symbols, in_search] = BackOff(trees, symbols, self.order, self.min_count)
         return self._models[symbols, in_search]
 
@@ -139,11 +139,11 @@ class Katz(FunctionPrior):
         return math.fsum(filter(None, costs)) + choices + integer_cost(tree)
 
     def estimate(self, library: Library, heads: np.ndarray) -> np.ndarray:
-        """The cost of the cheapest member of each class, exact to single precision."""
+        """Return the cost of the cheapest member of each class, exact to single precision."""
         return least_in_class(library, self._cheapest_in(library).costs())[heads]
 
     def cheapest(self, library: Library, form: int) -> Tree:
-        """The cheapest of all the spellings of a form that fit within the library's complexity."""
+        """Extract the cheapest of all the spellings of a form that fit within the library's complexity."""
         return self._cheapest_in(library).tree(form)
 
     def _cheapest_in(self, library: Library) -> "CheapestSpellings":

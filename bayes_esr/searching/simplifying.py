@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
 from typing import Any
 
 import jax
@@ -25,8 +24,8 @@ from bayes_esr.expressions import (
     nodes,
     parameter_names,
 )
-from bayes_esr.expressions.operators import ADD, DIVIDE, INTEGER_POWER, MULTIPLY, POWER, SUBTRACT
-from bayes_esr.expressions.rewriting import ONE, negative, reciprocal, tidy
+from bayes_esr.expressions.operators import ABS, INTEGER_POWER, MULTIPLY, POWER, SQRT
+from bayes_esr.expressions.rewriting import ONE, PRODUCTS, SUMS, negative, reciprocal, tidy
 from bayes_esr.expressions.symbolic import to_sympy
 from bayes_esr.fitting.optimum import curves
 from bayes_esr.scoring import Candidate, Scorer
@@ -39,7 +38,7 @@ class _Unwritable(Exception):
 
 
 def simplified(row: Candidate, scorer: Scorer) -> Candidate:
-    """The row in the cheapest spelling that SymPy finds. Its parameters keep their values, so nothing is refitted."""
+    """Return the row in the cheapest spelling that SymPy finds. Its parameters keep their values."""
     names, best = parameter_names(row.tree), row
     with jax.enable_x64(True):  # a user's own operator is written in JAX
         curve = curves(row.tree, row.theta, scorer.fitter)
@@ -62,12 +61,12 @@ def simplified(row: Candidate, scorer: Scorer) -> Candidate:
 
 
 def _spellings(tree: Tree, scorer: Scorer) -> Iterator[Tree]:
-    """SymPy's general `simplify` can take minutes, so a few quick rewrites stand for it."""
+    """Yield the results of a few quick SymPy rewrites, since its general `simplify` can take minutes."""
     domain = scorer.fitter.domain
     leaves = {leaf.name: leaf for leaf in nodes(tree) if isinstance(leaf, Variable | Parameter | Constant)}
     positive = set(domain.names) - domain.signed
     symbols = {sympy.Symbol(n): sympy.Symbol(n, **{"positive" if n in positive else "real": True}) for n in leaves}
-    powers = [node.args[1] for node in nodes(tree) if isinstance(node, Call) and node.operator.symbol == "pow"]
+    powers = [node.args[1] for node in nodes(tree) if isinstance(node, Call) and node.operator.is_power]
     if any(isinstance(power, Number) and abs(power.value) > _MOST_EXPANDED for power in powers):
         return
     plain = to_sympy(tree, domain).xreplace(symbols)
@@ -82,11 +81,11 @@ def _spellings(tree: Tree, scorer: Scorer) -> Iterator[Tree]:
 
 
 class _Writer:
-    """SymPy to tree. With `repeat`, the square of a variable is written x*x, which needs no further symbol."""
+    """Converts SymPy to a tree. With `repeat`, a variable's square is written x*x, which needs no further symbol."""
 
     def __init__(self, leaves: dict[str, Variable | Parameter | Constant], scorer: Scorer, repeat: bool) -> None:
         self.leaves, self.repeat, self.forms = leaves, repeat, forms_for(scorer.constants)
-        self.operators = OPERATORS | {op.name: op for op in scorer.operators} | {"Abs": OPERATORS["abs"]}
+        self.operators = OPERATORS | {op.name: op for op in scorer.operators} | {"Abs": ABS}
 
     def tree(self, expression: sympy.Expr) -> Tree:
         if isinstance(expression, sympy.Rational):
@@ -106,7 +105,7 @@ class _Writer:
             return self.leaves[expression.name]
         if isinstance(expression, sympy.Add):
             first, *rest = sorted(expression.as_ordered_terms(), key=lambda term: term.could_extract_minus_sign())
-            return reduce(self._plus, rest, self.tree(first))
+            return SUMS.chain([(self.tree(first), 1), *map(self._term, rest)])
         if isinstance(expression, sympy.Mul):
             return self._product(expression)
         if isinstance(expression, sympy.Pow):
@@ -116,11 +115,9 @@ class _Writer:
             raise _Unwritable
         return Call(op, tuple(self.tree(_inside(arg) if op.absolute else arg) for arg in expression.args))
 
-    def _plus(self, total: Tree, term: sympy.Expr) -> Tree:
-        added, subtracted = self.tree(term), self.tree(-term)
-        if complexity(subtracted) < complexity(added):
-            return Call(SUBTRACT, (total, subtracted))
-        return Call(ADD, (total, added))
+    def _term(self, term: sympy.Expr) -> tuple[Tree, int]:
+        """Return the term and 1, or its negative and -1 if that is shorter."""
+        return min((self.tree(term), 1), (self.tree(-term), -1), key=lambda option: complexity(option[0]))
 
     def _product(self, expression: sympy.Mul) -> Tree:
         number, rest = expression.as_independent(*expression.free_symbols, as_Add=False)
@@ -131,8 +128,7 @@ class _Writer:
         above = [self.tree(each) for each in factors if each not in below]
         if abs(number) != 1 or not above:
             above.insert(0, self.tree(number))
-        tree = reduce(lambda u, v: Call(MULTIPLY, (u, v)), above)
-        tree = reduce(lambda u, v: Call(DIVIDE, (u, self.tree(1 / v))), below, tree)
+        tree = PRODUCTS.chain([(each, 1) for each in above] + [(self.tree(1 / each), -1) for each in below])
         return negative(tree) if number == -1 and above[0] != negative(ONE) else tree
 
     def _power(self, base: sympy.Expr, exponent: sympy.Expr) -> Tree:
@@ -141,11 +137,11 @@ class _Writer:
         if exponent == 2 and self.repeat and base.is_Symbol:
             return Call(MULTIPLY, (self.tree(base),) * 2)
         if exponent == sympy.S.Half:
-            return Call(OPERATORS["sqrt"], (self.tree(_inside(base)),))
+            return Call(SQRT, (self.tree(_inside(base)),))
         op = INTEGER_POWER if exponent.is_Integer and not isinstance(base, sympy.Abs) else POWER
         return Call(op, (self.tree(_inside(base)), self.tree(exponent)))
 
 
 def _inside(expression: sympy.Expr) -> sympy.Expr:
-    """Without an outer absolute value, which pow, sqrt and log take anyway."""
+    """Strip an outer absolute value, which pow, sqrt and log take anyway."""
     return expression.args[0] if isinstance(expression, sympy.Abs) else expression

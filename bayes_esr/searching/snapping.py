@@ -72,7 +72,7 @@ class Snapping:
 
 
 def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bool = True) -> list[Candidate]:
-    """New rows, in which parameters of the leading `candidates` (given best first) have become constants.
+    """Return new rows, in which parameters of the leading `candidates` (given best first) have become constants.
 
     An exponent may become an integer, a half, a third or a quarter, if the data single it out. Any other parameter
     may become a closed form only if a random value would have under a 1% chance of lying within three errors of some
@@ -116,7 +116,7 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
 
 
 def simplify_leaders(rows: Sequence[Candidate], scorer: Scorer, best: float) -> list[Candidate]:
-    """The snapped `rows`, given best first, with the first few shortened by SymPy if they rival the score `best`."""
+    """Return the snapped `rows`, given best first, with the first few shortened by SymPy if they rival `best`."""
     shortened = list(rows)
     for place, row in enumerate(rows[:_SIMPLIFIED_ROWS]):
         if row.score < min(best, rows[0].score) + _WITHIN and _may_simplify(row.tree):
@@ -127,9 +127,9 @@ def simplify_leaders(rows: Sequence[Candidate], scorer: Scorer, best: float) -> 
 
 
 def _may_simplify(tree: Tree) -> bool:
-    """Whether it holds a constant that SymPy could merge with something: not so a lone factor, or an exponent."""
+    """Say whether the tree holds a constant that SymPy could merge, as a lone factor or an exponent cannot be."""
     calls = [node for node in nodes(tree) if isinstance(node, Call) and not is_constant(node)]
-    places = [(call, arg) for call in calls for arg in call.args[: 1 if call.operator.symbol == "pow" else 2]]
+    places = [(call, arg) for call in calls for arg in call.args[: 1 if call.operator.is_power else 2]]
     constants = [(call, arg) for call, arg in places if is_constant(arg)]
     repeats = sum(isinstance(node, Variable) for node in nodes(tree)) > 1
     merging = (POWER, ADD, SUBTRACT) if repeats else (POWER,)
@@ -161,7 +161,7 @@ def _depends_only_on(tree: Tree, name: str) -> bool:
 
 
 def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve: bool = True) -> Iterator[_Trial]:
-    """The replacements that the rules allow and that might lower the score."""
+    """Yield the replacements that the rules allow and that might lower the score."""
     for site in _sites(row):
         error = abs(site.slope) * float(row.errors[site.place])
         # Roughly the most that any criterion saves with the parameter.
@@ -198,7 +198,7 @@ def _closed_forms(site: _Site, error: float, scorer: Scorer, chance: float, solv
 
 
 def _start(tree: Tree, row: Candidate, index: int, shift: float) -> np.ndarray:
-    """The expected values of the tree's parameters once parameter `index` has moved."""
+    """Return the expected values of the tree's parameters once parameter `index` has moved by `shift`."""
     theta = row.theta
     with np.errstate(all="ignore"):
         move = np.nan_to_num(row.covariance[index] / row.covariance[index, index] * shift, posinf=0, neginf=0)

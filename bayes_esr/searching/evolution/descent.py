@@ -6,43 +6,40 @@ import jax
 import numpy as np
 
 from bayes_esr.backend.programs import Shape, assemble
-from bayes_esr.expressions import Variable
+from bayes_esr.expressions import Tree, Variable
+from bayes_esr.expressions.editing import branches, subtrees, value_of
 from bayes_esr.expressions.tokens import NUMBER, PAD, PARAMETER
 from bayes_esr.fitting import Fits, Source
 from bayes_esr.fitting.engine import Engine
 from bayes_esr.machine import parallel_map
-from bayes_esr.searching.evolution.genes import Gene, postfix
 
 _BATCH = 128  # programs in one call
 
 
 class Descent:
-    """Runs the engine's multistart kernel with a single start. `shape` must hold every gene that it is given."""
+    """Runs the engine's multistart kernel with a single start. `shape` must hold every tree that it is given."""
 
     def __init__(self, engine: Engine, shape: Shape) -> None:
         self.engine, self.shape = engine, shape
 
-    def encode(self, genes: Sequence[Gene]) -> tuple[Source, np.ndarray]:
-        """The genes' programs, and their parameters padded with ones."""
-        by_name, width = self.engine.alphabet.codes, max(gene.size for gene in genes)
-        codes, numbers = np.full((len(genes), width), PAD, np.int8), np.zeros((len(genes), width))
-        theta = np.ones((len(genes), self.shape.slots))
-        for row, gene in enumerate(genes):
-            every = postfix(gene)
-            codes[row, : len(every)] = [
-                by_name[node.op.name]
-                if node.op
-                else by_name[node.leaf.name]
-                if isinstance(node.leaf, Variable)
-                else (PARAMETER if node.leaf is None else NUMBER)
-                for node in every
-            ]
-            numbers[row, : len(every)] = [node.value for node in every]
-            theta[row, : gene.parameters] = numbers[row, codes[row] == PARAMETER]
+    def encode(self, trees: Sequence[Tree]) -> tuple[Source, np.ndarray]:
+        """Return the trees' postfix codes, and their parameters' values padded with ones."""
+        by_name, width = self.engine.alphabet.codes, max(tree.size for tree in trees)
+        codes, numbers = np.full((len(trees), width), PAD, np.int8), np.zeros((len(trees), width))
+        theta = np.ones((len(trees), self.shape.slots))
+        for row, tree in enumerate(trees):
+            for place, node in enumerate(subtrees(tree)):
+                if node.operator and branches(node):
+                    codes[row, place] = by_name[node.operator.name]
+                elif isinstance(node, Variable):
+                    codes[row, place] = by_name[node.name]
+                else:
+                    codes[row, place], numbers[row, place] = PARAMETER if node.parameters else NUMBER, value_of(node)
+            theta[row, : tree.parameters] = numbers[row, codes[row] == PARAMETER]
         return Source(codes, numbers), theta
 
     def run(self, source: Source, theta: np.ndarray, nuisance: np.ndarray, steps: int) -> Fits:
-        """At most `steps` evaluations of each program, from these parameters and coordinates of the nuisances."""
+        """Take at most `steps` steps for each program, from these parameters and coordinates of the nuisances."""
         engine = self.engine
         everything = (assemble(source, engine.alphabet, self.shape), np.concatenate([theta, nuisance], axis=1)[:, None])
 

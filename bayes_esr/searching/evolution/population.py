@@ -1,4 +1,4 @@
-"""The living functions, kept apart by size so that long ones cannot crowd out the short ones they grow from."""
+"""The population, in niches by size so that long functions cannot crowd out the short ones they grow from."""
 
 import math
 from bisect import insort
@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 
-from bayes_esr.searching.evolution.genes import Gene
+from bayes_esr.expressions import Tree
 
 _COPY = 0.5  # nats in -log L within which a longer, worse function is taken for a padded copy
 _TOURNAMENT = 4
@@ -16,9 +16,9 @@ _TOURNAMENT = 4
 
 @dataclass(eq=False, slots=True)
 class Individual:
-    """A fitted gene. `cost` is its -log L, and `score` the criterion's estimate, both on the screening data."""
+    """A tree with its fitted values. `cost` is -log L and `score` the criterion's estimate, on the screening data."""
 
-    gene: Gene
+    tree: Tree
     nuisance: np.ndarray
     cost: float
     score: float
@@ -26,28 +26,28 @@ class Individual:
 
 
 class Population:
-    """The best `places` functions of each size."""
+    """Holds the best `places` functions of each size."""
 
     def __init__(self, places: int) -> None:
         self.places = places
         self._niches: dict[int, list[Individual]] = defaultdict(list)
 
     def members(self) -> list[Individual]:
-        """Best first."""
+        """Return everyone, best first."""
         return sorted((each for niche in self._niches.values() for each in niche), key=lambda each: each.score)
 
     def front(self) -> list[Individual]:
-        """The best of each size."""
+        """Return the best of each size."""
         return [niche[0] for _, niche in sorted(self._niches.items()) if niche]
 
-    def bar(self, size: int) -> float:
-        """The score that a newcomer of this size must beat."""
+    def threshold(self, size: int) -> float:
+        """Return the score that a newcomer of this size must beat."""
         niche = self._niches[size]
         return niche[-1].score if len(niche) >= self.places else math.inf
 
     def admit(self, new: Individual) -> bool:
-        size = new.gene.size
-        if not new.score < self.bar(size):
+        size = new.tree.size
+        if not new.score < self.threshold(size):
             return False
         for niche in (niche for other, niche in self._niches.items() if other <= size):
             if any(abs(each.cost - new.cost) < _COPY and each.score <= new.score for each in niche):
@@ -58,8 +58,8 @@ class Population:
         return True
 
     def parents(self, count: int, random: Random) -> list[Individual]:
-        """Winners of tournaments: half among everyone, and half among functions of one size."""
+        """Return the winners of tournaments, half of them among everyone and half among functions of one size."""
         everyone, niches = self.members(), [niche for _, niche in sorted(self._niches.items()) if niche]
-        fields = [everyone if number % 2 else random.choice(niches) for number in range(count)]
-        entrants = [2 * _TOURNAMENT if field is everyone else _TOURNAMENT // 2 for field in fields]
-        return [field[min(random.randrange(len(field)) for _ in range(n))] for field, n in zip(fields, entrants)]
+        groups = [everyone if number % 2 else random.choice(niches) for number in range(count)]
+        entrants = [2 * _TOURNAMENT if group is everyone else _TOURNAMENT // 2 for group in groups]
+        return [group[min(random.randrange(len(group)) for _ in range(n))] for group, n in zip(groups, entrants)]

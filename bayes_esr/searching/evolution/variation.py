@@ -5,23 +5,25 @@ from random import Random
 
 import numpy as np
 
-from bayes_esr.expressions import Operator, Variable
-from bayes_esr.expressions.operators import ADD, MULTIPLY, POWER
-from bayes_esr.searching.evolution.algebra import scaled, simplify
-from bayes_esr.searching.evolution.genes import Gene, grafted, join, parameter, postfix, values
-from bayes_esr.searching.evolution.guidance import Anatomy, Guide, Site
+from bayes_esr.expressions import Operator, Parameter, Tree, Variable
+from bayes_esr.expressions.editing import branches, grafted, join, parameter, parameter_values, subtrees, value_of
+from bayes_esr.expressions.operators import ADD, MULTIPLY, POWER, SUBTRACT
+from bayes_esr.expressions.rewriting.absorbing import scaled, simplify
+from bayes_esr.searching.evolution.guidance import Guide, Linearisation, Site
 
 _RANDOM_SUBTREES = 1200
-_STRETCHED = 100  # further subtrees for each unary operator
-_DONORS = 24  # parents whose subtrees are on offer in one generation
+_ON_RANDOM_LINES = 100  # further subtrees for each unary operator
+_DONORS = 24  # parents whose subtrees are on set_donors in one generation
 
 
 class Variation:
+    """Makes children, from a pool of random subtrees for mutation and a pool of parents' subtrees for crossover."""
+
     def __init__(self, guide: Guide, operators: Sequence[Operator], random: Random) -> None:
         self.guide, self.random = guide, random
         self.by_arity = {arity: [op for op in operators if op.arity == arity] for arity in (1, 2)}
-        self.variables = [Gene(None, leaf=Variable(name)) for name in guide.columns]
-        self._moves: dict[Callable[[Anatomy, Site, int], list[Gene]], float] = {
+        self.variables: list[Tree] = [Variable(name) for name in guide.columns]
+        self._moves: dict[Callable[[Linearisation, Site, int], list[Tree]], float] = {
             self._insert: 4,
             self._mutate_subtree: 3,
             self._cross: 2,
@@ -30,35 +32,35 @@ class Variation:
             self._shrink: 3,
             self._move_factor: 1,
         }
-        self.restock()
-        self._donated = self._stock
+        self.redraw_pool()
+        self._crossover_pool = self._random_pool
 
-    def restock(self) -> None:
+    def redraw_pool(self) -> None:
         """Draw a fresh pool of random subtrees, the shortest first."""
         drawn = [simplify(self._grow(self.random.choice((2, 3, 3, 4, 5, 5, 5, 6, 7)))) for _ in range(_RANDOM_SUBTREES)]
-        drawn += [self._stretched(op) for op in self.by_arity[1] for _ in range(_STRETCHED)]
-        drawn = [_bare(gene) for gene in self.random.sample(drawn, len(drawn))]
-        distinct = list({(gene.key, *values(gene)): gene for gene in (*self.variables, *drawn)}.values())
-        distinct.sort(key=lambda gene: (gene.size > 3, gene.size <= 3 and gene.size + 2 * gene.parameters))
-        self._stock = self.guide.pool(distinct)
+        drawn += [self._on_random_line(op) for op in self.by_arity[1] for _ in range(_ON_RANDOM_LINES)]
+        drawn = [_without_affine(tree) for tree in self.random.sample(drawn, len(drawn))]
+        distinct = list({(tree.key, *parameter_values(tree)): tree for tree in (*self.variables, *drawn)}.values())
+        distinct.sort(key=lambda tree: (tree.size > 3, tree.size <= 3 and tree.size + 2 * tree.parameters))
+        self._random_pool = self.guide.pool(distinct)
 
-    def offer(self, donors: Sequence[Gene]) -> None:
-        """Make these genes' subtrees the material for crossover."""
+    def set_donors(self, donors: Sequence[Tree]) -> None:
+        """Make these trees' subtrees the material for crossover."""
         chosen = self.random.sample(donors, min(len(donors), _DONORS))
-        parts = [_bare(node) for gene in chosen for node in postfix(gene) if node.varies and node.size <= 15]
-        distinct = list({gene.key: gene for gene in parts}.values())
-        self._donated = self.guide.pool(self.random.sample(distinct, min(len(distinct), 100)))
+        parts = [_without_affine(node) for tree in chosen for node in subtrees(tree) if node.varies and node.size <= 15]
+        distinct = list({tree.key: tree for tree in parts}.values())
+        self._crossover_pool = self.guide.pool(self.random.sample(distinct, min(len(distinct), 100)))
 
-    def children(self, parent: Anatomy, room: int) -> list[Gene]:
-        """A few changes of one kind at one site. The parent may grow by about `room` nodes."""
+    def children(self, parent: Linearisation, spare_nodes: int) -> list[Tree]:
+        """Return a few changes of one kind at one site. The parent may grow by about `spare_nodes`."""
         (move,) = self.random.choices(list(self._moves), list(self._moves.values()))
         site = self.random.choice(parent.sites)
-        if site.gene.op is None and self.random.random() < 0.4:  # half of all sites are leaves
+        if not branches(site.tree) and self.random.random() < 0.4:  # half of all sites are leaves
             site = self.random.choice(parent.sites)
-        return move(parent, site, room)
+        return move(parent, site, spare_nodes)
 
-    def _grow(self, size: int) -> Gene:
-        """A random subtree that holds a variable, with parameters on the scale of their neighbours."""
+    def _grow(self, size: int) -> Tree:
+        """Return a random subtree that holds a variable, with parameters on the scale of their neighbours."""
         random, unary, binary = self.random, self.by_arity[1], self.by_arity[2]
         if size > 1 and unary and (size == 2 or not binary or random.random() < 0.12 * min(len(unary), 3)):
             return join(random.choice(unary), self._grow(size - 1))
@@ -69,17 +71,17 @@ class Variation:
         left = random.randint(1, size - 2)
         return join(random.choice(binary), self._grow(left), self._grow(size - 1 - left))
 
-    def _stretched(self, op: Operator) -> Gene:
-        """op(a*x + b), whose argument spans up to some tens. No fit finds a frequency or a knee from far away."""
+    def _on_random_line(self, op: Operator) -> Tree:
+        """Return op(a*x + b), whose argument spans up to some tens. No fit finds a frequency or a knee from afar."""
         random, name = self.random, self.random.choice(list(self.guide.columns))
         column = self.guide.columns[name]
         rate = random.choice((-1, 1)) * 50 * random.random() ** 1.5 / (float(np.ptp(column)) or 1)
         offset = random.uniform(-2, 2) - rate * float(column[random.randrange(len(column))])
-        scaled_variable = join(MULTIPLY, parameter(rate), Gene(None, leaf=Variable(name)))
+        scaled_variable = join(MULTIPLY, parameter(rate), Variable(name))
         return simplify(join(op, join(ADD, scaled_variable, parameter(offset))))
 
-    def _with_parameter(self, op: Operator, gene: Gene) -> Gene:
-        random, curve = self.random, np.atleast_1d(self.guide.curve(gene))
+    def _with_parameter(self, op: Operator, tree: Tree) -> Tree:
+        random, curve = self.random, np.atleast_1d(self.guide.curve(tree))
         typical = float(curve[random.randrange(len(curve))])
         typical = typical if 1e-100 < abs(typical) < 1e100 else 1.0
         draw, is_first = random.choice((-1, 1)) * random.lognormvariate(0, 1), random.random() < 0.5
@@ -87,79 +89,83 @@ class Variation:
             value = float(np.exp(draw / typical)) if is_first else draw
         else:
             value = draw / typical if op is MULTIPLY else draw * typical
-        return join(op, parameter(value), gene) if is_first else join(op, gene, parameter(value))
+        return join(op, parameter(value), tree) if is_first else join(op, tree, parameter(value))
 
-    def _insert(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
-        return self.guide.insert(parent, site, self._stock if self.random.random() < 0.7 else self._donated, room)
+    def _insert(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
+        return self.guide.insert(
+            parent, site, self._random_pool if self.random.random() < 0.7 else self._crossover_pool, spare_nodes
+        )
 
-    def _mutate_subtree(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
+    def _mutate_subtree(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
         if self.random.random() < 0.15:
-            return [grafted(parent.gene, site.path, self._grow(self.random.randint(1, 5)))]
-        return self.guide.replace(parent, site, self._stock, room)
+            return [grafted(parent.tree, site.path, self._grow(self.random.randint(1, 5)))]
+        return self.guide.replace(parent, site, self._random_pool, spare_nodes)
 
-    def _cross(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
-        if self._donated.genes and self.random.random() < 0.2:
-            return [grafted(parent.gene, site.path, self.random.choice(self._donated.genes))]
-        return self.guide.replace(parent, site, self._donated, room)
+    def _cross(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
+        if self._crossover_pool.trees and self.random.random() < 0.2:
+            return [grafted(parent.tree, site.path, self.random.choice(self._crossover_pool.trees))]
+        return self.guide.replace(parent, site, self._crossover_pool, spare_nodes)
 
-    def _wrap(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
+    def _wrap(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
         """Put an operator above the site: one that changes nothing yet, or the best of a few that do."""
-        random, gene = self.random, site.gene
-        if not gene.varies:
-            return [] if gene.is_parameter else [grafted(parent.gene, site.path, parameter(gene.value))]
+        random, tree = self.random, site.tree
+        if not tree.varies:
+            return [] if isinstance(tree, Parameter) else [grafted(parent.tree, site.path, parameter(value_of(tree)))]
         if random.random() < 0.5:
             op = random.choice((ADD, MULTIPLY, POWER))
-            return [grafted(parent.gene, site.path, join(op, gene, parameter(float(op is not ADD))))]
-        wrapped = [self._above(self._above(_bare(gene)) if i % 2 else _bare(gene)) for i in range(4)]
-        return self.guide.replace(parent, site, self.guide.pool(wrapped), room)
+            return [grafted(parent.tree, site.path, join(op, tree, parameter(float(op is not ADD))))]
+        wrapped = [
+            self._above(self._above(_without_affine(tree)) if i % 2 else _without_affine(tree)) for i in range(4)
+        ]
+        return self.guide.replace(parent, site, self.guide.pool(wrapped), spare_nodes)
 
-    def _above(self, gene: Gene) -> Gene:
+    def _above(self, tree: Tree) -> Tree:
         op = self.random.choice(self.by_arity[1] + self.by_arity[2])
         if op.arity == 1:
-            return join(op, gene)
+            return join(op, tree)
         if self.random.random() < 0.6:
-            return self._with_parameter(op, gene)
-        return join(op, *self.random.sample([gene, self.random.choice(self.variables)], 2))
+            return self._with_parameter(op, tree)
+        return join(op, *self.random.sample([tree, self.random.choice(self.variables)], 2))
 
-    def _mutate_point(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
-        """Another operator or leaf in the same place, either as it is or rescaled to suit."""
-        random, gene = self.random, site.gene
-        if gene.op is None:
-            return [grafted(parent.gene, site.path, random.choice(self.variables))]
-        others = [join(op, *random.sample(gene.args, op.arity)) for op in self.by_arity[gene.op.arity]]
+    def _mutate_point(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
+        """Put another operator or leaf in the same place, either as it is or rescaled to suit."""
+        random, tree = self.random, site.tree
+        if tree.operator is None or not branches(tree):
+            return [grafted(parent.tree, site.path, random.choice(self.variables))]
+        others = [join(op, *random.sample(tree.args, op.arity)) for op in self.by_arity[tree.operator.arity]]
         if others and random.random() < 0.4:
-            return [grafted(parent.gene, site.path, random.choice(others))]
-        return self.guide.replace(parent, site, self.guide.pool(others), room)
+            return [grafted(parent.tree, site.path, random.choice(others))]
+        return self.guide.replace(parent, site, self.guide.pool(others), spare_nodes)
 
-    def _shrink(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
-        """In place of the site: a parameter, one of its arguments, or the deeper part that best stands for it."""
-        random, gene = self.random, site.gene
-        parts = [node for node in postfix(gene)[:-1] if node.varies]
+    def _shrink(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
+        """Replace the site by a parameter, one of its arguments, or the deeper part that best approximates it."""
+        random, tree = self.random, site.tree
+        parts = [node for node in subtrees(tree)[:-1] if node.varies]
         if not parts or random.random() < 0.25:
-            return [self.guide.prune(parent, site)] if gene.varies else []
+            return [self.guide.prune(parent, site)] if tree.varies else []
         if random.random() < 0.5:
-            return [grafted(parent.gene, site.path, random.choice([arg for arg in gene.args if arg.varies]))]
-        return self.guide.replace(parent, site, self.guide.pool(random.sample(parts, min(len(parts), 4))), room)
+            return [grafted(parent.tree, site.path, random.choice([arg for arg in tree.args if arg.varies]))]
+        return self.guide.replace(parent, site, self.guide.pool(random.sample(parts, min(len(parts), 4))), spare_nodes)
 
-    def _move_factor(self, parent: Anatomy, site: Site, room: int) -> list[Gene]:
-        """The same curve with a factor taken out of a sum or put into it, which changes its parameters' cost."""
-        gene, factors = site.gene, [value for value in values(site.gene) if value]
-        if gene.op is None or not factors:
+    def _move_factor(self, parent: Linearisation, site: Site, spare_nodes: int) -> list[Tree]:
+        """Take a factor out of a sum or put one into it, which keeps the curve and changes its parameters' cost."""
+        tree, factors = site.tree, [value for value in parameter_values(site.tree) if value]
+        if tree.operator is None or not factors:
             return []
-        if gene.op is MULTIPLY and gene.args[0].is_parameter:
-            new = scaled(gene.args[1], gene.args[0].value, force=True)
+        if tree.operator is MULTIPLY and isinstance(tree.args[0], Parameter):
+            new = scaled(tree.args[1], value_of(tree.args[0]), force=True)
         else:
             factor = self.random.choice(factors)
-            new = scaled(gene, 1 / factor, force=True)
+            new = scaled(tree, 1 / factor, force=True)
             new = new and join(MULTIPLY, parameter(factor), new)
-        return [grafted(parent.gene, site.path, new)] if new else []
+        return [grafted(parent.tree, site.path, new)] if new else []
 
 
-def _bare(gene: Gene) -> Gene:
-    """Without an outer factor or offset, which the guide supplies."""
-    while gene.op is not None and gene.op.name in ("+", "-", "*"):
-        u, v = gene.args
+def _without_affine(tree: Tree) -> Tree:
+    """Strip any outer factor or offset, which the guide supplies."""
+    while tree.operator is ADD or tree.operator is SUBTRACT or tree.operator is MULTIPLY:
+        u, v = tree.args
         if u.varies == v.varies:
             break
-        gene = u if u.varies else v
-    return gene
+        tree = u if u.varies else v
+    return tree
