@@ -73,9 +73,8 @@ class Guide:
         self.sees_data, self.random, self.operators = sketch is not None, random, operators
         self.n_data = likelihood.n_data
         points, target = sketch or (sample, np.ones(len(sample)))
-        errors = [panel.errors for panel in likelihood.panels()] if sketch else []
-        known = len(errors) == 1 and errors[0] is not None and len(errors[0]) == len(target) and errors[0].all()
-        weights = 1 / np.asarray(errors[0]) if known else np.ones(len(target))
+        errors = likelihood.sketch_errors() if sketch else None
+        weights = 1 / np.asarray(errors) if errors is not None and np.all(errors) else np.ones(len(target))
         kept = np.linspace(0, len(target) - 1, min(len(target), _MOST_POINTS)).round().astype(int)
         self.columns = {name: np.array(column) for name, column in zip(likelihood.variables, points[kept].T)}
         self.target, self.weights = np.asarray(target)[kept], weights[kept]

@@ -3,6 +3,7 @@
 import math
 from bisect import insort
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from random import Random
 
@@ -57,9 +58,9 @@ class Population:
         self._niches[size] = niche[: self.places]
         return True
 
-    def parents(self, count: int, random: Random) -> list[Individual]:
-        """Return the winners of tournaments, half of them among everyone and half among functions of one size."""
+    def parents(self, count: int, random: Random) -> Iterator[Individual]:
+        """Yield the winners of tournaments, half of them among everyone and half among functions of one size."""
         everyone, niches = self.members(), [niche for _, niche in sorted(self._niches.items()) if niche]
-        groups = [everyone if number % 2 else random.choice(niches) for number in range(count)]
-        entrants = [2 * _TOURNAMENT if group is everyone else _TOURNAMENT // 2 for group in groups]
-        return [group[min(random.randrange(len(group)) for _ in range(n))] for group, n in zip(groups, entrants)]
+        for number in range(count):
+            group, entrants = (everyone, 2 * _TOURNAMENT) if number % 2 else (random.choice(niches), _TOURNAMENT // 2)
+            yield group[min(random.randrange(len(group)) for _ in range(entrants))]
