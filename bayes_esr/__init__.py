@@ -10,6 +10,7 @@ _HOMES = {
     "verbs": ("search", "fit", "estimate", "evolve", "load"),
     "expressions": ("Operator",),
     "likelihoods": ("Gaussian", "Poisson", "Custom", "Likelihood", "Residuals", "Function", "Panel", "Nuisance"),
+    "likelihoods.structure": ("Structure",),
     "scoring.katz": ("Katz",),
     "constants": ("identify",),
     "interface": ("Model", "Results"),

@@ -7,9 +7,18 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bayes_esr.likelihoods import Function, Gaussian, Likelihood
-from bayes_esr.likelihoods.arrays import as_errors, as_floats, as_variables, check_aligned, column_names, refuse_dates
+from bayes_esr.likelihoods.arrays import (
+    Points,
+    as_errors,
+    as_floats,
+    as_variables,
+    check_aligned,
+    column_names,
+    refuse_dates,
+)
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows
 from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.likelihoods.gaussian import NOISE_FLOOR
@@ -36,9 +45,10 @@ INAPPLICABLE_CHECKS = {
 class WeightedGaussian(Gaussian):
     """Errors known up to a factor: row i has noise / sqrt(weights[i]), with the weights scaled to a mean of 1."""
 
-    row_arrays = (*Gaussian.row_arrays, "relative")  # type: ignore[assignment]
+    data_fields = ("relative",)
+    row_arrays = (*Gaussian.row_arrays, "relative")
 
-    def __init__(self, x: Any, y: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, x: Points, y: np.ndarray, weights: np.ndarray) -> None:
         super().__init__(x, y)
         weights = weights / weights.max()
         self.relative = np.sqrt(weights.mean() / weights)
@@ -85,7 +95,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         snap: bool = True,
         max_parameters: int | None = None,
         average: bool = False,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         progress: bool = False,
     ) -> None:
         self.operators = operators
@@ -99,7 +109,9 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, sigma: Any = None) -> Self:
+    def fit(
+        self, X: Points, y: ArrayLike, sample_weight: ArrayLike | None = None, sigma: ArrayLike | None = None
+    ) -> Self:
         """Search, with the noise level fitted unless `sigma` gives it.
 
         Args:
@@ -115,9 +127,9 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
             X = _frame(names, points) if column_names(X) else points
         given, y_unit = given_unit(y), standard_unit(y)
         y = y if given is None else as_floats("y", y, y_unit)
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        sigma = None if sigma is None else as_errors("sigma", sigma, len(y), of=given, unit=y_unit)
-        likelihood = self._likelihood(X, y, sample_weight, sigma)
+        points, values = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        sigma = None if sigma is None else as_errors("sigma", sigma, len(values), of=given, unit=y_unit)
+        likelihood = self._likelihood(points, values, sample_weight, sigma)
         likelihood.units, likelihood.y_unit = units, y_unit
         self.y_unit_ = y_unit
         options = self.get_params(deep=False)
@@ -129,7 +141,9 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         self.formula_, self.noise_ = self.model_.formula, self.model_.nuisance.get("noise")
         return self
 
-    def _likelihood(self, X: np.ndarray, y: np.ndarray, sample_weight: Any, sigma: Any) -> Gaussian:
+    def _likelihood(
+        self, X: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None, sigma: np.ndarray | None
+    ) -> Gaussian:
         if sample_weight is None:
             return Gaussian(self._variables(X), y, sigma)
         if sigma is not None:
@@ -141,14 +155,14 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         x, y, weights = self._variables(X[kept]), y[kept], weights[kept]
         return WeightedGaussian(x, y, weights) if np.ptp(weights) else Gaussian(x, y)
 
-    def _variables(self, X: np.ndarray) -> Any:
+    def _variables(self, X: np.ndarray) -> Points:
         return dict(zip(self.feature_names_in_, X.T)) if hasattr(self, "feature_names_in_") else X
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The prediction, NaN where the formula is undefined. Named columns may come in any order.
+    def predict(self, X: Any, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Return the prediction, which is NaN where the formula is undefined. Named columns may come in any order.
 
-        With `return_std`, also the root-mean-square distance of the true curve from it, over all functions and
-        their parameters. For the spread of a new measurement, add `noise_` in quadrature.
+        With `return_std`, also return the root-mean-square distance of the true curve from it, over all functions
+        and their parameters. For the spread of a new measurement, add `noise_` in quadrature.
         """
         check_is_fitted(self, "results_")
         refuse_dates("X", X)
@@ -165,7 +179,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
         centre = band.mean if self.average else self.model_.predict(X)
         return (centre, np.hypot(band.std, band.mean - centre)) if return_std else centre
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Points, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the coefficient of determination, R^2, with y converted to the unit of the fit."""
         check_is_fitted(self, "results_")
         check_aligned(X=X, y=y, sample_weight=sample_weight)
@@ -185,7 +199,7 @@ def _frame(names: Sequence[str], points: np.ndarray) -> Any:
     return pd.DataFrame(points, columns=list(names))
 
 
-def _plain_weights(weights: Any) -> np.ndarray:
-    """Weights are relative, so any one unit will do."""
+def _plain_weights(weights: ArrayLike) -> np.ndarray:
+    """Return the weights as plain numbers. They are relative, so any one unit will do."""
     unit = given_unit(weights)
     return np.asanyarray(weights) if unit is None else as_floats("sample_weight", weights, unit)

@@ -48,7 +48,7 @@ def mock():
     ],
 )
 def test_published_fits(sparc, formula, start, wanted, neg_log_likelihood):
-    model = esr.fit(formula, sparc, start=start, operators=EXTENDED)
+    model = esr.fit(formula, sparc, start=start, operators=EXTENDED, criterion="esr")
     assert list(model.parameters.values()) == pytest.approx(wanted, abs=2e-4)
     assert model.neg_log_likelihood == pytest.approx(neg_log_likelihood, abs=0.01)
     if formula == WINNER:

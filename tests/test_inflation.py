@@ -133,7 +133,7 @@ def test_bad_options_are_named(options):
 
 @pytest.fixture(scope="module")
 def results():
-    return esr.search(PLANCK, "exp_log", 5, snap=False, max_parameters=1, progress=False)
+    return esr.search(PLANCK, "exp_log", 5, criterion="esr", snap=False, max_parameters=1, progress=False)
 
 
 def test_a_search_finds_the_published_winner_of_complexity_five_or_a_confirmed_better_one(results):

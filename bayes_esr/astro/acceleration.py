@@ -5,22 +5,23 @@ The likelihood is that of Desmond, Bartlett & Ferreira (arXiv 2301.04368).
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from bayes_esr.expressions.elementary import log_abs
 from bayes_esr.likelihoods import (
     Function,
     Likelihood,
     Panel,
     Residuals,
+    Structure,
     as_errors,
     as_vector,
     check_aligned,
     given_unit,
+    log_abs,
     standard_unit,
 )
 
@@ -35,7 +36,7 @@ _COLUMNS = ("gbar", "gobs", "e_gbar", "e_gobs")
 
 
 def radial_acceleration(path: str | PathLike[str]) -> "Accelerations":
-    """The likelihood for a table of accelerations, in either of two formats.
+    """Return the likelihood for a table of accelerations, in either of two formats.
 
     A file named ``*.mrt`` is SPARC's public table (Lelli et al. 2017), in log10 of m/s^2. Any other holds four
     columns in 1e-10 m/s^2: g_bar, g_obs, and their errors in that order.
@@ -73,37 +74,39 @@ def _in_its_unit(likelihood: "Accelerations") -> "Accelerations":
     return likelihood
 
 
-def _positive(name: str, values: Any, rows: int | None = None) -> np.ndarray:
+def _positive(name: str, values: ArrayLike, rows: int | None = None) -> np.ndarray:
     vector = as_vector(name, values, rows, _UNIT)
     return as_errors(name, vector, len(vector))
 
 
-def _has_unit(g_bar: Any, g_obs: Any) -> bool:
+def _has_unit(g_bar: ArrayLike, g_obs: ArrayLike) -> bool:
     if (standard_unit(g_bar) is None) != (standard_unit(g_obs) is None):
         raise ValueError("Only one of g_bar and g_obs has a unit. Give both their units, or neither.")
     return standard_unit(g_bar) is not None
 
 
-def _dex(name: str, errors: Any, rows: int, allow_zero: bool = False) -> np.ndarray:
+def _dex(name: str, errors: ArrayLike, rows: int, allow_zero: bool = False) -> np.ndarray:
     return as_errors(name, errors, rows, allow_zero, unit="dex")
 
 
 def _level_and_slope(f: Function, x: np.ndarray) -> tuple[Array, Array]:
-    """log10 f, which is undefined unless f is positive, and d log f / d log x."""
+    """Return log10 f, which is undefined unless f is positive, and d log f / d log x."""
     value = f(x)
     return jnp.where(value > 0, log_abs(value) / _LN10, jnp.nan), x * f.derivative(x) / value
 
 
 class Accelerations(Likelihood):
-    """Gaussian in log10 g_obs, with variance obs_dex^2 + (bar_dex * d log f / d log x)^2.
+    """A likelihood that is Gaussian in log10 g_obs, with variance obs_dex^2 + (bar_dex * d log f / d log x)^2.
 
     The four arguments share one unit, or are astropy quantities, which are converted to 1e-10 m/s^2. An error in dex
     is error / (g ln 10).
     """
 
+    data_fields = ("g_bar", "g_obs", "bar_dex", "obs_dex")
+    structure = Structure(least_squares=True, pointwise=True, independent_rows=True, counts_its_data=True)
     measures_f = True
 
-    def __init__(self, g_bar: Any, g_obs: Any, g_bar_error: Any, g_obs_error: Any) -> None:
+    def __init__(self, g_bar: ArrayLike, g_obs: ArrayLike, g_bar_error: ArrayLike, g_obs_error: ArrayLike) -> None:
         check_aligned(g_bar=g_bar, g_obs=g_obs, g_bar_error=g_bar_error, g_obs_error=g_obs_error)
         unit = _UNIT if _has_unit(g_bar, g_obs) else None
         self.g_bar = _positive("g_bar", g_bar)
@@ -118,8 +121,8 @@ class Accelerations(Likelihood):
             _in_its_unit(self)
 
     @classmethod
-    def from_dex(cls, g_bar: Any, g_obs: Any, bar_dex: Any, obs_dex: Any) -> "Accelerations":
-        """With the errors given in dex: one for each row, or one number for all."""
+    def from_dex(cls, g_bar: ArrayLike, g_obs: ArrayLike, bar_dex: ArrayLike, obs_dex: ArrayLike) -> "Accelerations":
+        """Return the likelihood for errors that are given in dex: one for each row, or one number for all."""
         check_aligned(g_bar=g_bar, g_obs=g_obs, bar_dex=bar_dex, obs_dex=obs_dex)
         has_unit, g_bar = _has_unit(g_bar, g_obs), _positive("g_bar", g_bar)
         g_obs = _positive("g_obs", g_obs, len(g_bar))
@@ -128,10 +131,11 @@ class Accelerations(Likelihood):
         return _in_its_unit(likelihood) if has_unit else likelihood
 
     def _terms(self, f: Function) -> tuple[Array, Array]:
-        """Each row's whitened residual, and the log of its normalisation."""
+        """Return each row's whitened residual, and the log of its normalisation."""
         level, slope = _level_and_slope(f, self.g_bar)
         variance = self.obs_dex**2 + (self.bar_dex * slope) ** 2
-        return (level - np.log10(self.g_obs)) / jnp.sqrt(variance), -log_abs(2 * np.pi * variance) / 2
+        observed = self.g_obs.__array_namespace__().log10(self.g_obs)  # in JAX if the data are traced
+        return (level - observed) / jnp.sqrt(variance), -log_abs(2 * np.pi * variance) / 2
 
     def residuals(self, f: Function, **nuisance: Array) -> Residuals:
         whitened, log_norms = self._terms(f)
@@ -154,7 +158,7 @@ class Accelerations(Likelihood):
         return self.obs_dex * self.g_obs * _LN10
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Accelerations":
-        """The paper's mocks: the true points are (g_bar, f(g_bar)), and both are scattered by their errors in dex."""
+        """Return the paper's mocks, which scatter both coordinates of (g_bar, f(g_bar)) by their errors in dex."""
         bar_noise, obs_noise = 10 ** random.normal(0, [self.bar_dex, self.obs_dex])
         mock = self.from_dex(self.g_bar * bar_noise, np.asarray(f(self.g_bar)) * obs_noise, self.bar_dex, self.obs_dex)
         return _in_its_unit(mock) if self.units else mock
@@ -166,12 +170,18 @@ class Accelerations(Likelihood):
 
 
 class _BinnedAccelerations(Likelihood):
-    """The likelihood for a function that is a power law within each bin, from its value and slope s at one node.
+    """The surrogate, which takes f to be a power law within each bin, with its value and slope s at one node.
 
     With the variances that a reference slope s0 gives, a bin's chi-squared is a quadratic in that value and slope.
     A row's variance then changes by the factor 1 + k (s^2 - s0^2). One k for the bin's chi-squared and another for
     its normalisation make the sum right to first order in s^2 - s0^2.
     """
+
+    data_fields = (
+        *("counts", "reference", "levels", "slopes", "level_weights", "slope_weights"),
+        *("rest", "k_misfit", "k_norm", "log_norm"),
+    )
+    structure = Structure(least_squares=True, pointwise=True, counts_its_data=True)
 
     def __init__(self, data: Accelerations) -> None:
         t, y = np.log10(data.g_bar), np.log10(data.g_obs)
@@ -203,7 +213,7 @@ class _BinnedAccelerations(Likelihood):
         change = slope**2 - self.reference**2
         precision = 1 / (1 + self.k_misfit * change)
         misfits = jnp.stack(
-            [np.sqrt(self.level_weights) * (level - self.levels), np.sqrt(self.slope_weights) * (slope - self.slopes)]
+            [self.level_weights**0.5 * (level - self.levels), self.slope_weights**0.5 * (slope - self.slopes)]
         )
         rest = self.rest * precision + self.counts * log_abs(1 + self.k_norm * change)
         return Residuals((misfits * jnp.sqrt(precision)).reshape(-1), jnp.sum(self.log_norm) - jnp.sum(rest) / 2)
@@ -213,7 +223,7 @@ class _BinnedAccelerations(Likelihood):
 
 
 def _bin_numbers(t: np.ndarray) -> np.ndarray:
-    """Each row's bin. Edges are even in a mean of t and its rank, so that both crowds and sparse tails are resolved."""
+    """Return each row's bin. Edges are even in a mean of t and its rank, to resolve both crowds and sparse tails."""
     distinct, index = np.unique(t, return_inverse=True)
     order = np.arange(len(distinct))
     position = (order / order[-1] + (distinct - distinct[0]) / np.ptp(distinct)) / 2

@@ -1,16 +1,15 @@
-"""Standard rulers: baryon acoustic oscillations, which measure distances in units of the sound horizon r_d."""
+"""Baryon acoustic oscillations measure distances in units of the sound horizon r_d."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
-from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals, check_aligned, plain_measurements
+from bayes_esr.likelihoods import Function, Nuisance, Panel, Residuals, check_aligned, log_abs, plain_measurements
 
 # Each distance is a product of powers of z, D_M and D_H = c / H.
 _POWERS = {"DM": (0, 1, 0), "DH": (0, 0, 1), "DV": (1 / 3, 2 / 3, 1 / 3)}
@@ -19,22 +18,25 @@ _H_RD = Nuisance(50, 200, 100, profiled=True)  # Mpc
 
 
 def _distance(powers: np.ndarray, z: np.ndarray, transverse: Array, squares: Array) -> Array:
-    """In Mpc / h, from the integral of dz / E and from E^2."""
+    """Return z^p0 D_M^p1 D_H^p2 in Mpc / h, given the integral of dz / E and E^2, where E = H / H0."""
     logs = powers[0] * np.log(z) + powers[1] * log_abs(transverse) - powers[2] / 2 * log_abs(squares)
     return jnp.where(squares > 0, _HUBBLE_DISTANCE * jnp.exp(logs), jnp.nan)
 
 
-def _curve(powers: np.ndarray, f: Function, z: np.ndarray, h_rd: Any) -> Array:
+def _curve(powers: np.ndarray, f: Function, z: np.ndarray, h_rd: Array | float) -> Array:
     shape, z = Function(lambda x: f(x) / f(1.0), f.variables), np.asarray(z)
     return _distance(powers, z, comoving_distance(shape, z) / SPEED_OF_LIGHT, shape(1 + z)) / h_rd
 
 
 class AcousticScale(Distances):
-    """The prediction is proportional to 1 / h_rd, so the best value of that nuisance is known."""
+    """The likelihood of BAO distances. They are proportional to 1 / h_rd, so that nuisance is profiled exactly."""
 
-    rough_nodes = 16
+    data_fields = ("to_rows", "whitening", "target")
+    surrogate_nodes = 16
 
-    def __init__(self, z: np.ndarray, ratios: np.ndarray, quantities: np.ndarray, sigma: Any, cov: Any) -> None:
+    def __init__(
+        self, z: np.ndarray, ratios: np.ndarray, quantities: np.ndarray, sigma: ArrayLike | None, cov: ArrayLike | None
+    ) -> None:
         self.quantities, self.powers = quantities, np.array([_POWERS[name] for name in quantities], float).T
         super().__init__(z, ratios, sigma, cov, {"h_rd": _H_RD})
 
@@ -54,7 +56,7 @@ class AcousticScale(Distances):
 
         return on_grid, compare
 
-    def expected(self, f: Function, **nuisance: Any) -> Array:
+    def expected(self, f: Function, **nuisance: Array | float) -> Array:
         return _curve(self.powers, f, self.z, **nuisance)
 
     def panels(self) -> list[Panel]:
@@ -68,8 +70,15 @@ class AcousticScale(Distances):
         return panels
 
 
-def bao(z: Any, ratios: Any, quantities: Sequence[str], sigma: Any = None, *, cov: Any = None) -> AcousticScale:
-    """Your own BAO distances, with x = 1 + z. Only f / f(1) = (H / H0)^2 matters.
+def bao(
+    z: ArrayLike,
+    ratios: ArrayLike,
+    quantities: Sequence[str],
+    sigma: ArrayLike | None = None,
+    *,
+    cov: ArrayLike | None = None,
+) -> AcousticScale:
+    """Return the likelihood of your own BAO distances, with x = 1 + z. Only f / f(1) = (H / H0)^2 matters.
 
     The nuisance "h_rd" is the sound horizon in Mpc times H0 / (100 km/s/Mpc).
 

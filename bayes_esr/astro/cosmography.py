@@ -6,11 +6,11 @@ made by a call: ``results.derived(Om([0.5, 1]))``.
 
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bayes_esr.likelihoods import Function, as_floats
 
@@ -22,17 +22,17 @@ LAMBDA_FLUID_SHAPE = "a0 + x**a1"
 
 
 def H0(f: Function) -> Array:
-    """The Hubble constant, sqrt(f(1)). It means nothing under a likelihood that sees only f / f(1)."""
+    """Return the Hubble constant, sqrt(f(1)). It means nothing under a likelihood that sees only f / f(1)."""
     return jnp.sqrt(f(1.0))
 
 
 def q0(f: Function) -> Array:
-    """The deceleration parameter today, d log H / d log x - 1."""
+    """Return the deceleration parameter today, d log H / d log x - 1."""
     return f.derivative(1.0) / (2 * f(1.0)) - 1
 
 
-def Om(z: Any) -> Callable[[Function], Array]:
-    """The diagnostic (E^2 - 1) / (x^3 - 1), where E = H / H0. For flat LCDM it is Omega_m at every redshift."""
+def Om(z: ArrayLike) -> Callable[[Function], Array]:
+    """Return the diagnostic (E^2 - 1) / (x^3 - 1), where E = H / H0. For flat LCDM it is Omega_m at every redshift."""
     x = _one_plus(z)
     today = np.abs(x - 1) < 1e-8  # where the ratio is 0 / 0, so its limit is taken
 
@@ -43,8 +43,8 @@ def Om(z: Any) -> Callable[[Function], Array]:
     return diagnostic
 
 
-def w(z: Any, omega_m: float) -> Callable[[Function], Array]:
-    """The equation of state of all that is not matter: (x f' / 3 - f) / (f - omega_m f(1) x^3).
+def w(z: ArrayLike, omega_m: float) -> Callable[[Function], Array]:
+    """Return the equation of state of all that is not matter: (x f' / 3 - f) / (f - omega_m f(1) x^3).
 
     The expansion cannot tell matter from dark energy that mimics it, so `omega_m` must be given. With 0, this is
     the equation of state of the universe as a whole.
@@ -60,7 +60,7 @@ def w(z: Any, omega_m: float) -> Callable[[Function], Array]:
     return equation_of_state
 
 
-def _one_plus(z: Any) -> np.ndarray:
+def _one_plus(z: ArrayLike) -> np.ndarray:
     x = np.asarray(1 + as_floats("z", z))
     if (x <= 0).any():
         raise ValueError(f"z must be above -1, got {x.min() - 1:g}.")

@@ -6,21 +6,22 @@ interpolated from them to any redshift.
 """
 
 from collections.abc import Callable
-from copy import copy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
+from numpy.typing import ArrayLike
 
-from bayes_esr.likelihoods import Function, Gaussian, Likelihood, Residuals, as_floats, as_vector
+from bayes_esr.likelihoods import Function, Gaussian, Likelihood, Nuisance, Residuals, Structure, as_floats, as_vector
 
 SPEED_OF_LIGHT = 299_792.458  # km/s
 _MOST_DOUBT = 0.3  # standard deviations of the data by which the integral's estimated error may move the prediction
 
 
-def as_redshifts(z: Any, allow_zero: bool = False) -> np.ndarray:
+def as_redshifts(z: ArrayLike, allow_zero: bool = False) -> np.ndarray:
+    """Return redshifts as a vector, or raise ValueError if one is not positive."""
     redshifts = as_vector("z", z)
     if not len(redshifts):
         raise ValueError("z has no rows.")
@@ -32,7 +33,7 @@ def as_redshifts(z: Any, allow_zero: bool = False) -> np.ndarray:
 
 
 def _to_legendre(count: int) -> np.ndarray:
-    """The matrix from values at `count` Gauss nodes to the Legendre coefficients of the polynomial through them."""
+    """Return the matrix that takes values at `count` Gauss nodes to the Legendre series through them."""
     nodes, weights = legendre.leggauss(count)
     return (np.arange(count) + 0.5)[:, None] * legendre.legvander(nodes, count - 1).T * weights
 
@@ -47,6 +48,7 @@ class Grid:
     """
 
     def __init__(self, z_max: float, panels: int = 32, nodes: int = 16, anchors: int = 8) -> None:
+        self._arguments = z_max, panels, nodes, anchors
         self.edges = np.log1p(z_max) * np.linspace(0, 1, panels + 1) ** 2
         half = np.diff(self.edges)[:, None] / 2
         (at_nodes, self._weights), at_anchors = legendre.leggauss(nodes), legendre.leggauss(anchors)[0]
@@ -58,11 +60,14 @@ class Grid:
         self._to_anchors = legendre.legval(at_anchors, legendre.legint(_to_legendre(nodes), lbnd=-1))
         self._tail, self._series = _to_legendre(nodes)[-2:].T, _to_legendre(anchors)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self._arguments == other._arguments
+
     def _integrand(self, squares: Array) -> Array:
         return lax.rsqrt(squares[2:]).reshape(self._jacobian.shape) * self._jacobian
 
     def mean_integrand(self, squares: Array) -> Array:
-        """At the anchors, given H^2 at `x`."""
+        """Return the mean integrand at the anchors, given H^2 at `x`."""
         integrand = self._integrand(squares)
         integral = integrand @ self._to_anchors
         if len(self._earlier) > 1:
@@ -70,7 +75,7 @@ class Grid:
         return (integral * self._per_u).ravel()
 
     def error(self, squares: Array, mean: Array) -> Array:
-        """A generous estimate of the error in `mean`, from the last terms of each panel's Legendre series.
+        """Return a generous estimate of the error in `mean`, from the last terms of each panel's Legendre series.
 
         An error of quadrature is passed on to all later panels, while one of interpolation stays in its own.
         """
@@ -79,7 +84,7 @@ class Grid:
         return ((quadrature + self._earlier @ quadrature)[:, None] * self._per_u + interpolation[:, None]).ravel()
 
     def interpolation(self, z: np.ndarray) -> np.ndarray:
-        """The matrix from values at the anchors to values at `z`."""
+        """Return the matrix that takes values at the anchors to values at `z`."""
         u, (panels, anchors) = np.log1p(z), self._per_u.shape
         panel = (np.searchsorted(self.edges, u) - 1).clip(0, panels - 1)
         local = 2 * (u - self.edges[panel]) / np.diff(self.edges)[panel] - 1
@@ -88,8 +93,8 @@ class Grid:
         return matrix.reshape(len(u), -1)
 
 
-def comoving_distance(f: Function, z: Any) -> Array:
-    """c times the integral of dz / sqrt(f(1 + z)), in Mpc if f is H^2 in (km/s/Mpc)^2. It has the shape of `z`."""
+def comoving_distance(f: Function, z: ArrayLike) -> Array:
+    """Return c times the integral of dz / sqrt(f(1 + z)), shaped like `z`. It is in Mpc if H is in km/s/Mpc."""
     z = as_floats("z", z)
     redshifts = as_redshifts(z.ravel(), allow_zero=True)
     grid = Grid(redshifts.max() or 1)
@@ -102,19 +107,29 @@ class Distances(Likelihood):
 
     Attributes:
         table: the measurements and their errors.
-        grid: a fine one, or in the stand-in a single panel.
+        grid: a fine one, or in the surrogate a single panel of `surrogate_nodes` nodes.
         rest: the part of chi-squared that no function can change, and which the residuals leave out.
     """
 
-    rough_nodes: int
+    # The redshifts are not among the data fields, since the grid is built from them.
+    data_fields: ClassVar[tuple[str, ...]] = ("table", "log_norm", "rest")
+    surrogate_nodes: int
 
-    def __init__(self, z: np.ndarray, y: np.ndarray, sigma: Any, cov: Any, nuisance: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        z: np.ndarray,
+        y: np.ndarray,
+        sigma: ArrayLike | None,
+        cov: ArrayLike | None,
+        nuisance: dict[str, Nuisance],
+    ) -> None:
         check_one_error(sigma, cov)
         super().__init__(1 + z, nuisance)
         self.z, self.table = z, Gaussian(1 + z, y, sigma, cov=cov)
-        self.n_data = len(z)
-        self.log_norm = np.array(-np.sum(np.log(2 * np.pi * self.table.sigma**2)) / 2)
-        self.grid, self.is_rough, self.rest = Grid(z.max()), False, np.array(0.0)
+        self.n_data, is_independent = len(z), self.table.structure.independent_rows
+        self.structure = Structure(least_squares=True, independent_rows=is_independent, counts_its_data=True)
+        self.log_norm = _log_norm(self.table)
+        self.grid, self.is_surrogate, self.rest = Grid(z.max()), False, np.array(0.0)
         self._prepare()
 
     def _prepare(self) -> None:
@@ -122,15 +137,15 @@ class Distances(Likelihood):
         raise NotImplementedError
 
     def _whiten(self, f: Function, nuisance: dict[str, Array]) -> tuple[Array, Callable[[Array], Residuals]]:
-        """H^2 or E^2 at the grid's points, and the function from the mean integrand to the residuals."""
+        """Return H^2 or E^2 at the grid's points, and the function from the mean integrand to the residuals."""
         raise NotImplementedError
 
     def expected(self, f: Function, **nuisance: Any) -> Array:
-        """The prediction for each row."""
+        """Return the prediction for each row."""
         raise NotImplementedError
 
     def whitened(self, columns: np.ndarray) -> np.ndarray:
-        """Columns with an entry for each row, in coordinates where the errors are independent and of size 1."""
+        """Return columns of one entry for each row, in coordinates where the errors are independent and of size 1."""
         rotation = self.table.rotation
         return ((columns if rotation is None else rotation @ columns).T / self.table.sigma).T
 
@@ -143,7 +158,7 @@ class Distances(Likelihood):
         mean = self.grid.mean_integrand(squares)
         residuals = compare(mean)
         defined = (squares[0] > 0) & (squares[1] > 0)
-        if not self.is_rough:
+        if not self.is_surrogate:
             # Otherwise an optimiser could put a spike on one node, and profit from a distance that is not there.
             squares, mean = lax.stop_gradient((squares, mean))
             shifted = compare(mean + self.grid.error(squares, mean))
@@ -154,25 +169,33 @@ class Distances(Likelihood):
         return 2 * (self.log_norm - self.log_prob(f, **nuisance))
 
     def _at_rows(self, f: Function, nuisance: dict[str, Any]) -> Function:
-        """The prediction, in the form in which the table takes it."""
+        """Return the prediction, in the form in which the table takes it."""
         return Function(lambda _: self.expected(f, **nuisance), self.variables)
 
     def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
         return self.table.pointwise_log_prob(self._at_rows(f, nuisance))
 
-    def _with(self, **changes: Any) -> Self:
-        twin = copy(self)
-        vars(twin).update(changes)
-        twin._prepare()
-        return twin
+    def replace(self, **changes: Any) -> Self:
+        """Return a changed copy, in which whatever depends on the table and the grid is worked out again in NumPy."""
+        changed = super().replace(**changes)
+        changed.log_norm = _log_norm(changed.table)
+        changed._prepare()
+        return changed
 
     def stand_in(self) -> Likelihood | None:
-        return None if self.is_rough else self._with(grid=Grid(self.z.max(), 1, self.rough_nodes, 16), is_rough=True)
+        if self.is_surrogate:
+            return None
+        return self.replace(grid=Grid(self.z.max(), 1, self.surrogate_nodes, 16), is_surrogate=True)
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
-        return self._with(table=self.table.simulate(self._at_rows(f, nuisance), random), sources=frozenset())
+        return self.replace(table=self.table.simulate(self._at_rows(f, nuisance), random), sources=frozenset())
 
 
-def check_one_error(sigma: Any, cov: Any) -> None:
+def _log_norm(table: Gaussian) -> np.ndarray:
+    return np.array(-np.sum(np.log(2 * np.pi * table.sigma**2)) / 2)
+
+
+def check_one_error(sigma: ArrayLike | None, cov: ArrayLike | None) -> None:
+    """Raise ValueError unless exactly one of the two is given."""
     if (sigma is None) == (cov is None):
         raise ValueError("Give either error bars, as sigma, or a covariance matrix that includes them, as cov.")

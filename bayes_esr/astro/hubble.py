@@ -1,8 +1,7 @@
-"""Standard clocks: direct measurements of H(z)."""
-
-from typing import Any
+"""The likelihood of direct measurements of H(z), such as those from cosmic chronometers."""
 
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from bayes_esr.astro.distances import as_redshifts, check_one_error
 from bayes_esr.likelihoods import Gaussian, Panel, check_aligned, plain_measurements
@@ -11,16 +10,21 @@ _UNIT = "km / (Mpc s)"
 
 
 class HubbleRates(Gaussian):
+    """Measurements of H = sqrt(f(1 + z)), whose figures have labelled axes."""
+
+    data_fields = Gaussian.data_fields
     row_arrays = Gaussian.row_arrays
 
     def panels(self) -> list[Panel]:
         return [panel._replace(x_label="1 + z", y_label="H (km/s/Mpc)") for panel in super().panels()]
 
 
-def hubble_rates(z: Any, hubble: Any, sigma: Any = None, *, cov: Any = None) -> Gaussian:
-    """Your own table of H(z) in km/s/Mpc, with error bars or a covariance matrix. f is H^2, and x = 1 + z.
+def hubble_rates(
+    z: ArrayLike, hubble: ArrayLike, sigma: ArrayLike | None = None, *, cov: ArrayLike | None = None
+) -> Gaussian:
+    """Return the likelihood of your own table of H(z) in km/s/Mpc, with error bars or a covariance matrix.
 
-    Astropy quantities are converted to km/s/Mpc.
+    Here f is H^2, and x = 1 + z. Astropy quantities are converted to km/s/Mpc.
     """
     check_one_error(sigma, cov)
     check_aligned(z=z, hubble=hubble, sigma=sigma, cov=cov)

@@ -4,7 +4,6 @@ The likelihood is that of Sousa, Bartlett, Desmond & Ferreira (arXiv 2310.16786)
 """
 
 from collections.abc import Sequence
-from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -14,23 +13,23 @@ from jax import Array
 
 from bayes_esr.astro.trajectories import COARSE, FINE, Pivot, best_pivot
 from bayes_esr.backend.program_batch import ProgramBatch
-from bayes_esr.likelihoods import Function, Likelihood, Residuals, as_floats
+from bayes_esr.likelihoods import Function, Likelihood, Residuals, Structure, as_floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayes_esr.interface import Model
+    from bayes_esr import Model
 
 STAROBINSKY = "a0*(1 - exp(-sqrt(2/3)*x))**2"
 QUADRATIC = "a0*x**2"
 QUARTIC = "a0*x**4"
 
-_BOOKKEEPING = 8  # a coarse march costs this many times its few values of f
+_BOOKKEEPING = 8  # a coarse integration takes this many times as long as its few evaluations of f
 _UNIT = 1e-9  # of the potential
 
 
 class Observables(NamedTuple):
-    """What a potential predicts. All NaN if it has no trajectory that inflates for long enough and then stops."""
+    """The predictions of a potential, which are all NaN if no trajectory inflates for long enough and then stops."""
 
     amplitude: Any  # (V / epsilon)^(1/4)
     n_s: Any
@@ -42,7 +41,7 @@ class Observables(NamedTuple):
 
     @classmethod
     def at(cls, pivot: Pivot) -> "Observables":
-        """With u = V'/V, epsilon = u^2/2 and eta = u' + u^2."""
+        """Return n_s = 1 - 6 epsilon + 2 eta and r = 16 epsilon, with u = V'/V, epsilon = u^2/2 and eta = u' + u^2."""
         epsilon, eta = pivot.slope**2 / 2, pivot.bend + pivot.slope**2
         energy = jnp.sqrt(jnp.sqrt(_UNIT * pivot.height))
         amplitude = energy * 2**0.25 / jnp.sqrt(pivot.slope)
@@ -58,7 +57,7 @@ def inflation(
     r: Sequence[float] = (0.0, 0.014),
     max_field: float = 100,
 ) -> "SlowRoll":
-    """The likelihood of a potential. The field may roll either way, and the trajectory that fits best counts.
+    """Return the likelihood of a potential. The field may roll either way, and the best-fitting trajectory counts.
 
     Args:
         e_folds: from the pivot, where the observables are taken, to the end of inflation at epsilon = 1.
@@ -79,24 +78,27 @@ def inflation(
 
 
 class SlowRoll(Likelihood):
-    """Three Gaussians: in the amplitude, n_s and r, in that order. Build one with `inflation`."""
+    """A product of three Gaussians, in the amplitude, n_s and r, in that order. Build one with `inflation`."""
+
+    data_fields = ("means", "errors")
+    structure = Structure(least_squares=True, independent_rows=True, counts_its_data=True)
 
     def __init__(
-        self, e_folds: float, means: np.ndarray, errors: np.ndarray, max_field: float, is_rough: bool = False
+        self, e_folds: float, means: np.ndarray, errors: np.ndarray, max_field: float, is_surrogate: bool = False
     ) -> None:
         fields = np.geomspace(0.1, 20, 32)  # typical values, at which potentials are compared with each other
         super().__init__(np.concatenate([-fields[::-1], fields]))
         self.e_folds, self.means, self.errors, self.max_field = e_folds, means, errors, max_field
-        self.n_data, self.is_rough = len(means), is_rough
-        self.work = _BOOKKEEPING * COARSE.points if is_rough else FINE.points
+        self.n_data, self.is_surrogate = len(means), is_surrogate
+        self.work = _BOOKKEEPING * COARSE.points if is_surrogate else FINE.points
 
     def observables(self, f: Function) -> Observables:
-        """Of the best trajectory, in JAX. For use in `derived`, or in a likelihood of your own."""
+        """Return the observables of the best trajectory, in JAX, for `derived` or for a likelihood of your own."""
 
         def cost(pivot: Pivot) -> Array:
             return jnp.sum(self._whitened(Observables.at(pivot)) ** 2, axis=-1)
 
-        resolution = COARSE if self.is_rough and f.has_parameters else FINE
+        resolution = COARSE if self.is_surrogate and f.has_parameters else FINE
         return Observables.at(best_pivot(f, self.e_folds, self.max_field, cost, resolution))
 
     def _whitened(self, predicted: Observables) -> Array:
@@ -104,7 +106,7 @@ class SlowRoll(Likelihood):
 
     @property
     def _log_norms(self) -> np.ndarray:
-        return -np.log(2 * np.pi * self.errors**2) / 2
+        return -self.errors.__array_namespace__().log(2 * np.pi * self.errors**2) / 2  # in JAX if the data are traced
 
     def residuals(self, f: Function, **nuisance: Array) -> Residuals:
         return Residuals(self._whitened(self.observables(f)), self._log_norms.sum())
@@ -116,17 +118,20 @@ class SlowRoll(Likelihood):
         return jnp.sum(self.residuals(f).whitened ** 2)
 
     def stand_in(self) -> Likelihood | None:
-        return None if self.is_rough else SlowRoll(self.e_folds, self.means, self.errors, self.max_field, is_rough=True)
+        return (
+            None
+            if self.is_surrogate
+            else SlowRoll(self.e_folds, self.means, self.errors, self.max_field, is_surrogate=True)
+        )
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where the pivot lies is unknown, but V there is amplitude^4 r / 16, and r is seldom far below its error."""
+        """Guess V = amplitude^4 r / 16 everywhere, since the pivot is unknown. r is seldom far below its error."""
         ratios = np.resize(np.geomspace(1e-3, 3, 7), len(self.x)) * (abs(self.means[2]) + self.errors[2])
         return self.x, self.means[0] ** 4 * ratios / 16 / _UNIT
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "SlowRoll":
-        mock = copy(self)
-        mock.means = random.normal(self._checked(jax.jit(lambda: self.observables(f))())[:3], self.errors)
-        return mock
+        predicted = self._checked(jax.jit(lambda: self.observables(f))())
+        return self.replace(means=random.normal(predicted[:3], self.errors))
 
     def _checked(self, found: Observables) -> Observables:
         if np.isnan(found.n_s):
@@ -135,7 +140,7 @@ class SlowRoll(Likelihood):
 
 
 def observables(model: "Model") -> Observables:
-    """n_s, r, the field range and more, for a model that was fitted to `inflation`."""
+    """Return n_s, r, the field range and more, for a model that was fitted to `inflation`."""
     parts = getattr(model.likelihood, "parts", [model.likelihood])
     likelihood = next((part for part in parts if isinstance(part, SlowRoll)), None)
     if likelihood is None:
@@ -152,7 +157,7 @@ def observables(model: "Model") -> Observables:
 
 
 def plot_potential(model: "Model", ax: "Axes | None" = None) -> "Axes":
-    """The potential, with the stretch from the pivot to the end of inflation marked."""
+    """Draw the potential, with the stretch from the pivot to the end of inflation marked."""
     import matplotlib.pyplot as plt
 
     found = observables(model)

@@ -1,4 +1,4 @@
-"""Standard candles: the distance moduli of supernovae."""
+"""The likelihood of the distance moduli of type Ia supernovae."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from bayes_esr.astro.distances import SPEED_OF_LIGHT, Distances, as_redshifts, comoving_distance
-from bayes_esr.expressions.elementary import log_abs
 from bayes_esr.likelihoods import (
     Function,
     Nuisance,
@@ -17,9 +17,10 @@ from bayes_esr.likelihoods import (
     as_vector,
     check_aligned,
     given_unit,
+    log_abs,
     plain_measurements,
+    reduce_system,
 )
-from bayes_esr.likelihoods.surrogates import reduce_system
 
 REFERENCE_H0 = 70.0  # km/s/Mpc; it only sets the zero of a free offset
 _OFFSET_RANGE = 3.0  # magnitudes on either side of the offset that a coasting universe would need
@@ -27,8 +28,9 @@ _MAGNITUDES = 5 / np.log(10)  # for each e-fold of distance
 
 
 class Supernovae(Distances):
-    """The logarithm of the mean integrand is interpolated, so the moduli are linear in its values at the anchors.
+    """The likelihood of moduli mu = 5 log10(d_L / Mpc) + 25, where d_L is the luminosity distance.
 
+    The logarithm of the mean integrand is interpolated, so the moduli are linear in its values at the anchors.
     One QR decomposition then leaves a residual for each anchor, however many supernovae there are.
 
     Args:
@@ -37,14 +39,15 @@ class Supernovae(Distances):
             Calibrators fix the offset, so f is then H^2 and not only its shape.
     """
 
-    rough_nodes = 22
+    data_fields = ("baseline", "matrix", "target", "shift")
+    surrogate_nodes = 22
 
     def __init__(
         self,
         z: np.ndarray,
         mu: np.ndarray,
-        sigma: Any,
-        cov: Any,
+        sigma: ArrayLike | None,
+        cov: ArrayLike | None,
         z_helio: np.ndarray,
         offset: str | None,
         hosts: np.ndarray | None = None,
@@ -85,7 +88,7 @@ class Supernovae(Distances):
         return self._scaled(squares, squares[0]), compare
 
     def _curve(self, f: Function, z: np.ndarray, /, **nuisance: Any) -> Array:
-        """The modulus of a supernova that is at rest, as we are."""
+        """Return the modulus of a supernova if neither it nor the observer has a peculiar velocity."""
         hubble_squared = Function(lambda x: self._scaled(f(x), f(1.0)), f.variables)
         offset = 0 if self.offset is None else nuisance[self.offset]
         return _modulus((1 + np.asarray(z)) * comoving_distance(hubble_squared, z)) + offset
@@ -110,23 +113,25 @@ def _modulus(luminosity_distance: Any) -> Any:
     return _MAGNITUDES * log_abs(luminosity_distance) + 25
 
 
-def _magnitude_unit(mu: Any) -> str:
+def _magnitude_unit(mu: ArrayLike) -> str:
     """Return "mag", or the magnitudes' own unit if it has a zero point, as mag(AB) does."""
     unit = given_unit(mu)
     return str(unit) if str(getattr(unit, "function_unit", None)) == "mag" else "mag"
 
 
 def supernovae(
-    z: Any,
-    mu: Any,
-    sigma: Any = None,
+    z: ArrayLike,
+    mu: ArrayLike,
+    sigma: ArrayLike | None = None,
     *,
-    cov: Any = None,
-    z_helio: Any = None,
+    cov: ArrayLike | None = None,
+    z_helio: ArrayLike | None = None,
     free_offset: bool = True,
     offset_name: str = "offset",
 ) -> Supernovae:
-    """Your own supernovae, with mu = 5 log10((1 + z_helio) c integral(dz / H) / Mpc) + 25 and x = 1 + z.
+    """Return the likelihood of your own supernovae, with x = 1 + z.
+
+    The prediction is mu = 5 log10((1 + z_helio) c integral(dz / H) / Mpc) + 25.
 
     Args:
         z: cosmological redshifts.

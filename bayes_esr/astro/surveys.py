@@ -12,8 +12,7 @@ from bayes_esr.astro.acoustic import AcousticScale, bao
 from bayes_esr.astro.distances import as_redshifts
 from bayes_esr.astro.hubble import hubble_rates
 from bayes_esr.astro.supernova import Supernovae, supernovae
-from bayes_esr.cache import cache_folder
-from bayes_esr.likelihoods import Gaussian, Likelihood, as_vector
+from bayes_esr.likelihoods import Gaussian, Likelihood, as_vector, cache_folder
 
 _DATA = Path(__file__).parent / "data"
 PANTHEON_URL = (
@@ -38,7 +37,9 @@ def _holding(likelihood: _Survey, *sources: str) -> _Survey:
 
 
 def chronometers(systematics: bool = False) -> Gaussian:
-    """32 values of H(z) from the ages of galaxies (Moresco et al. 2022). f is H^2 in (km/s/Mpc)^2, x = 1 + z.
+    """Return the likelihood of 32 values of H(z) from the ages of galaxies (Moresco et al. 2022).
+
+    Here f is H^2 in (km/s/Mpc)^2, and x = 1 + z.
 
     Args:
         systematics: add the errors of the initial mass function and of the stellar population model (Moresco
@@ -55,7 +56,10 @@ def chronometers(systematics: bool = False) -> Gaussian:
 
 
 def desi_bao() -> AcousticScale:
-    """13 BAO distances from DESI DR2 (2025), with the nuisance "h_rd". Only f / f(1) matters; x = 1 + z."""
+    """Return the likelihood of 13 BAO distances from DESI DR2 (2025), with the nuisance "h_rd".
+
+    Only f / f(1) = (H / H0)^2 matters, and x = 1 + z.
+    """
     path = _DATA / "desi_dr2_gaussian_bao_ALL_GCcomb_mean.txt"
     z, ratios = np.loadtxt(path, usecols=(0, 1), unpack=True)
     quantities = [name.removesuffix("_over_rs") for name in np.loadtxt(path, "U16", usecols=2)]
@@ -64,7 +68,10 @@ def desi_bao() -> AcousticScale:
 
 
 def union3() -> Supernovae:
-    """22 binned moduli (Rubin et al. 2023), with the nuisance "union3_offset". Only f / f(1) matters; x = 1 + z."""
+    """Return the likelihood of 22 binned moduli (Rubin et al. 2023), with the nuisance "union3_offset".
+
+    Only f / f(1) = (H / H0)^2 matters, and x = 1 + z.
+    """
     z, mu = np.loadtxt(_DATA / "union3_lcparam_full.txt", usecols=(1, 4), unpack=True)
     cov = _read_matrix(_DATA / "union3_mag_covmat.txt", len(z))
     return _holding(supernovae(z, mu, cov=cov, offset_name="union3_offset"), "the Union3 moduli", _SHARED_SUPERNOVAE)
@@ -73,7 +80,9 @@ def union3() -> Supernovae:
 def pantheon_plus(
     folder: str | PathLike[str] | None = None, *, convention: str = "collaboration", free_offset: bool = False
 ) -> Supernovae:
-    """The Pantheon+ light curves, with their full covariance (Brout et al. 2022). f is H^2 in (km/s/Mpc)^2, x = 1 + z.
+    """Return the likelihood of the Pantheon+ light curves, with their full covariance (Brout et al. 2022).
+
+    Here f is H^2 in (km/s/Mpc)^2, and x = 1 + z.
 
     Args:
         folder: holds the release's Pantheon+SH0ES.dat and Pantheon+SH0ES_STAT+SYS.cov, each plain or with .xz
@@ -116,7 +125,7 @@ def _read_columns(path: Path, names: tuple[str, ...]) -> np.ndarray:
 
 
 def _read_matrix(path: Path, rows: int) -> np.ndarray:
-    """A file that holds a matrix's size, and then one entry a line."""
+    """Read a file that holds a matrix's size, and then one entry a line."""
     try:
         values = np.loadtxt(path, ndmin=1)
     except (ValueError, EOFError, lzma.LZMAError) as error:

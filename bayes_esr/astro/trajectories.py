@@ -13,16 +13,14 @@ the true end and the true pivot, to second order, so that gradients and Hessians
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.fitting.optimiser import choose
-from bayes_esr.likelihoods import Function
+from bayes_esr.likelihoods import Function, log_abs
 
 _END = np.sqrt(2)  # |u| where epsilon is 1
 _ROUNDING = 1e-12
@@ -30,9 +28,11 @@ _FLATTEST = 3e-6  # the least |u| that a finite difference can follow
 _LONGEST = 6.0  # of the lengths over which u is taken to change e-fold, so that no step leaps over a feature
 _STENCIL = 5  # points, from which the derivatives of u are taken
 
+_State = TypeVar("_State")
+
 
 class Resolution(NamedTuple):
-    """How hard to look."""
+    """The sizes of the grid, the bisection and the march, which trade accuracy for speed."""
 
     grid: int  # points, evenly spaced in asinh(phi / finest)
     finest: float
@@ -46,7 +46,7 @@ class Resolution(NamedTuple):
 
     @property
     def points(self) -> int:
-        """At most, at which the function is evaluated."""
+        """The greatest number of points at which the function is evaluated."""
         measured = self.steps * self.nodes + 2 * _STENCIL
         return self.grid + self.ends * (self.bisections + self.steps) + self.finalists * measured
 
@@ -56,7 +56,7 @@ COARSE = Resolution(32, 0.4, ends=3, bisections=3, steps=9, stride=0.9, finalist
 
 
 class Pivot(NamedTuple):
-    """A trajectory, at the given number of e-folds before its end. All NaN if there is none."""
+    """A trajectory, at the given number of e-folds before its end. Every field is NaN if there is none."""
 
     field: Any
     end: Any  # the field at the end of inflation
@@ -83,7 +83,7 @@ class _March(NamedTuple):
 def best_pivot(
     f: Function, e_folds: float, max_field: float, cost: Callable[[Pivot], Array], resolution: Resolution
 ) -> Pivot:
-    """Of the trajectories that end at |phi| < `max_field` and last `e_folds`, the one of least `cost`."""
+    """Return the trajectory of least `cost` among those that last `e_folds` and end at |phi| < `max_field`."""
 
     def probe(field: Array, uphill: Any) -> _Point:
         return lax.stop_gradient(_evaluate(f, field, uphill, is_exact=False))
@@ -107,7 +107,7 @@ def best_pivot(
 
 
 def _evaluate(f: Function, field: Array, uphill: Any, is_exact: bool) -> _Point:
-    """A finite difference is quicker than the exact derivative, both to run and to compile."""
+    """Return V and u at each field. A finite difference runs and compiles faster than the exact derivative."""
     flat = field.reshape(-1)
     if is_exact:
         height, derivative = f(flat), f.derivative(flat)
@@ -116,6 +116,11 @@ def _evaluate(f: Function, field: Array, uphill: Any, is_exact: bool) -> _Point:
         height, ahead = jnp.split(f(jnp.concatenate([flat, flat + step])), 2)
         derivative = (ahead - height) / step
     return _Point(field, height.reshape(field.shape), uphill * (derivative / height).reshape(field.shape))
+
+
+def _select(condition: Array, chosen: _State, other: _State) -> _State:
+    """Apply `jnp.where` to each leaf of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
 def _is_slow(point: _Point) -> Array:
@@ -127,12 +132,12 @@ def _inflates(point: _Point) -> Array:
 
 
 def _rolls_on(upper: _Point, lower: _Point) -> Array:
-    """Whether a field that rolls from `upper` seems to be still inflating at `lower`."""
+    """Return whether a field that rolls from `upper` seems to be still inflating at `lower`."""
     return _inflates(lower) & (lower.height <= upper.height * (1 + _ROUNDING))
 
 
 def _least(values: Array, count: int) -> tuple[Array, Array]:
-    """The indices of the lowest finite values, and whether there was one for each place. Quicker than a sort."""
+    """Return the indices of the lowest finite values, and whether each exists. This is quicker than a sort."""
     index = jnp.arange(len(values), dtype=float)
 
     def take(keys: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
@@ -146,7 +151,7 @@ def _least(values: Array, count: int) -> tuple[Array, Array]:
 
 
 def _bracket(probe: Callable[..., _Point], max_field: float, resolution: Resolution) -> tuple[Array, _Point, Array]:
-    """Cells that may hold an end: the uphill direction, the cell's inflating side, and the field at its other."""
+    """For each cell that may hold an end, return the uphill direction, its inflating side, and its other edge."""
     reach = np.arcsinh(max_field / resolution.finest)
     half = resolution.finest * np.sinh(np.linspace(-reach, reach, resolution.grid)[resolution.grid // 2 :])
     grid = np.concatenate([-half[::-1], half])
@@ -177,13 +182,13 @@ def _bracket(probe: Callable[..., _Point], max_field: float, resolution: Resolut
 def _bisect(
     probe: Callable[[Array], _Point], slow: _Point, beyond: Array, resolution: Resolution
 ) -> tuple[_Point, Array, Array]:
-    """The last inflating point, the width within which inflation stops, and whether it stops at epsilon = 1."""
+    """Return the last inflating point, the width within which inflation stops, and whether epsilon reaches 1."""
 
     def halve(state: tuple[Array, _Point, Array, Array]) -> tuple[Array, _Point, Array, Array]:
         count, near, far, is_fast = state
         middle = probe((near.field + far) / 2)
         onward, back = (middle, far, is_fast), (near, middle.field, ~_is_slow(middle))
-        near, far, is_fast = choose(_rolls_on(near, middle), onward, back)
+        near, far, is_fast = _select(_rolls_on(near, middle), onward, back)
         return count + 1, near, far, is_fast
 
     exists = _inflates(slow)
@@ -196,7 +201,7 @@ def _bisect(
 def _climb(
     probe: Callable[[Array], _Point], start: _March, uphill: Array, e_folds: float, resolution: Resolution
 ) -> tuple[_March, Array]:
-    """The state after the last step, and the field before the first and after each: shape (steps + 1, ends)."""
+    """Return the state after the last step, and the field along the way, with shape (steps + 1, ends)."""
     stride = resolution.stride
 
     def step(old: _March) -> _March:
@@ -218,7 +223,7 @@ def _climb(
         bend = new.slope * change / size
         running = (total < e_folds * (1 - stride**2 / 20)) & (new.slope > _FLATTEST)
         advanced = _March(new, total, length, measured, bend, running)
-        return choose(old.running, choose(is_sound, advanced, old._replace(length=size / stride / 3)), old)
+        return _select(old.running, _select(is_sound, advanced, old._replace(length=size / stride / 3)), old)
 
     def advance(state: tuple[Array, _March, Array]) -> tuple[Array, _March, Array]:
         count, march, path = state
@@ -233,9 +238,9 @@ def _climb(
 
 
 def _extrapolate(point: _Point, bend: Array, second: Any, third: Any, e_folds: Array) -> Pivot:
-    """`e_folds` further uphill, given three derivatives of u. Right to second order, and to all on a hilltop.
+    """Return the point `e_folds` further uphill, given three derivatives of u.
 
-    The field in the result is the distance climbed.
+    It is right to second order, and exact on a hilltop. The field in the result is the distance climbed.
     """
     exponent = bend * e_folds
     is_small = jnp.abs(exponent) < 1e-4
@@ -247,7 +252,7 @@ def _extrapolate(point: _Point, bend: Array, second: Any, third: Any, e_folds: A
 
 
 def _derivatives(values: Array, spacing: Array) -> list[Array]:
-    """Of orders 0 to 3, at the middle of evenly spaced values, from the polynomial through them."""
+    """Return the derivatives of orders 0 to 3 of the polynomial through evenly spaced values, at their middle."""
     offsets = np.arange(len(values)) - len(values) // 2
     rows = np.pad(np.linalg.inv(np.vander(offsets, increasing=True)), ((0, 1), (0, 0)))
     scaled = (rows[:4] * np.array([[1], [1], [2], [6]])) @ values
@@ -257,7 +262,7 @@ def _derivatives(values: Array, spacing: Array) -> list[Array]:
 def _measure(
     f: Function, path: Array, uphill: Array, spacings: Array, width: Array, e_folds: float, resolution: Resolution
 ) -> tuple[Pivot, Array]:
-    """Each path's pivot, differentiably, and whether it can be trusted. `spacings` are the stencils' at its ends."""
+    """Return each path's pivot, with gradients, and whether to trust it. `spacings` are those of its two stencils."""
     nodes, weights = np.polynomial.legendre.leggauss(resolution.nodes)
     half = (path[1:] - path[:-1]) / 2
     inner = (path[:-1] + half * (1 + nodes[:, None, None])).reshape(-1, len(uphill))

@@ -4,19 +4,23 @@ import datetime
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayes_esr import limits
 from bayes_esr.expressions.operators import is_reserved
 from bayes_esr.likelihoods.units import errors_in_unit, in_unit, leaves, standard_unit
 
+# A vector, an (N, d) array or named columns. A DataFrame and an astropy table count as arrays.
+Points: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+
 _DATES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 def as_numbers(
-    name: str, values: Any, unit: str | None = None, convert: Callable[[Any], Any] | None = None
+    name: str, values: ArrayLike, unit: str | None = None, convert: Callable[[Any], Any] | None = None
 ) -> np.ndarray:
     """Return a float64 copy of an array of any shape, in `unit`, with NaN where it is masked.
 
@@ -96,7 +100,7 @@ def place(flags: np.ndarray) -> str:
     return f"row {index[0]}" + (f", column {index[1]}" if flags.ndim == 2 and flags.shape[1] > 1 else "")
 
 
-def as_vector(name: str, values: Any, rows: int | None = None, unit: str | None = None) -> np.ndarray:
+def as_vector(name: str, values: ArrayLike, rows: int | None = None, unit: str | None = None) -> np.ndarray:
     """Return one value for each row, in `unit`. A single column is accepted."""
     array = as_floats(name, values, unit)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -109,7 +113,7 @@ def as_vector(name: str, values: Any, rows: int | None = None, unit: str | None 
 
 
 def as_errors(
-    name: str, values: Any, rows: int, allow_zero: bool = False, of: Any = None, unit: str | None = None
+    name: str, values: ArrayLike, rows: int, allow_zero: bool = False, of: Any = None, unit: str | None = None
 ) -> np.ndarray:
     """Return error bars for each row, from those or from one number for all.
 
@@ -126,7 +130,7 @@ def as_errors(
 
 
 def column_names(table: Any) -> list[Any] | None:
-    """The keys of a dict, DataFrame, astropy table or structured array; None for a plain array."""
+    """Return the keys of a dict, DataFrame, astropy table or structured array, and None for a plain array."""
     if isinstance(table, Mapping) or hasattr(table, "columns"):
         return list(table.keys())
     names = getattr(getattr(table, "dtype", None), "names", None)

@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayes_esr.likelihoods.arrays import as_errors, as_floats, as_vector, place
 from bayes_esr.likelihoods.units import errors_in_unit, given_unit, in_unit
@@ -13,7 +14,7 @@ _SAMPLED_ROWS = 20
 _FEWEST_DIGITS = 6  # shorter numbers may well be exact
 
 
-def as_covariance(values: Any, rows: int, of: Any = None, unit: str | None = None) -> np.ndarray:
+def as_covariance(values: ArrayLike, rows: int, of: Any = None, unit: str | None = None) -> np.ndarray:
     """Return a symmetric matrix with a positive diagonal. Asymmetry at the level of a printed file is averaged out.
 
     `of` and `unit` are those of `as_errors`.
@@ -32,8 +33,8 @@ def as_covariance(values: Any, rows: int, of: Any = None, unit: str | None = Non
 
 
 def plain_measurements(
-    name: str, values: Any, sigma: Any, cov: Any, rows: int, unit: str | None
-) -> tuple[np.ndarray, Any, Any]:
+    name: str, values: ArrayLike, sigma: ArrayLike | None, cov: ArrayLike | None, rows: int, unit: str | None
+) -> tuple[np.ndarray, ArrayLike | None, ArrayLike | None]:
     """Return measurements with their error bars and covariance, either of which may be None, all in a fixed unit."""
     given, plain = given_unit(values), as_vector(name, values, rows, unit)
     if sigma is not None:

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayes_esr.likelihoods.arrays import Points
 from bayes_esr.likelihoods.function import Function, split_columns
 
 
 class DoublePrecision(Function):
-    """Computes its values and derivatives in 64 bits, and only then rounds them to the caller's precision."""
+    """A function whose values and derivatives are found in 64 bits, and then rounded to the caller's precision."""
 
-    def __call__(self, *points: Any) -> Array:
+    def __call__(self, *points: Points) -> Array:
         return _in_64_bits(super().__call__, split_columns(self.variables, points, self.units))
 
-    def derivative(self, x: Any, order: int = 1, variable: str | None = None) -> Array:
+    def derivative(self, x: Points, order: int = 1, variable: str | None = None) -> Array:
         def compute(*columns: Any) -> Array:
             return Function.derivative(self, dict(zip(self.variables, columns)), order, variable)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from bayes_esr.expressions import Domain, Tree, evaluate
-from bayes_esr.likelihoods.arrays import as_numbers, check_aligned, named_values
+from bayes_esr.likelihoods.arrays import Points, as_numbers, check_aligned, named_values
 from bayes_esr.likelihoods.units import given_unit
 
 
@@ -58,7 +58,7 @@ class Function:
     also works. With one variable the result has the shape of `x`, except that a column (N, 1) gives (N,).
     Points that have astropy units are converted to `units`, and plain numbers are taken to be in them.
 
-    Without `has_parameters` it is evaluated only once in a search, so a stand-in can afford a closer look.
+    Without `has_parameters` it is evaluated only once in a search, so a surrogate can afford a closer look.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Function:
         has_parameters: bool = True,
         units: Sequence[str | None] = (),
     ) -> None:
-        """`apply` takes an array for each variable, all of one shape, and returns one of that shape."""
+        """Wrap `apply`, which takes an array for each variable, all of one shape, and returns one of that shape."""
         self._apply, self.variables, self.has_parameters = apply, tuple(variables), has_parameters
         self.units = tuple(units)
 
@@ -76,7 +76,7 @@ class Function:
     def of(
         cls, tree: Tree, variables: Sequence[str], parameters: Mapping[str, Any], units: Sequence[str | None] = ()
     ) -> Self:
-        """The function that a tree describes. The parameters may be JAX tracers."""
+        """Return the function that a tree describes. The parameters may be JAX tracers."""
 
         def apply(*columns: Array) -> Array:
             values = {name: jnp.asarray(value, float) for name, value in parameters.items()}
@@ -86,15 +86,15 @@ class Function:
 
     def with_units(self, units: Sequence[str | None]) -> Self:
         """Return the same function, told the units of its variables."""
-        twin = copy(self)
-        twin.units = tuple(units)
-        return twin
+        function = copy(self)
+        function.units = tuple(units)
+        return function
 
-    def __call__(self, *points: Any) -> Array:
+    def __call__(self, *points: Points) -> Array:
         return self._apply(*self._columns(self._plain(points)))
 
-    def derivative(self, x: Any, order: int = 1, variable: str | None = None) -> Array:
-        """The derivative of that order at `x`. With several variables, name the one to vary."""
+    def derivative(self, x: Points, order: int = 1, variable: str | None = None) -> Array:
+        """Return the derivative of that order at `x`. With several variables, name the one to vary."""
         if variable not in self.variables and (variable is not None or len(self.variables) > 1):
             raise ValueError(f"derivative needs variable= to be one of {self.variables}, got {variable!r}.")
         columns = self._columns(self._plain((x,)))

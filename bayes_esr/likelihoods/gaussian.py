@@ -1,22 +1,32 @@
 """Gaussian errors: error bars or a covariance matrix, fitted noise or scatter, and errors in x."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from bayes_esr.expressions.elementary import log_abs
-from bayes_esr.likelihoods.arrays import as_errors, as_floats, as_vector, check_aligned, column_names, named_values
+from bayes_esr.likelihoods.arrays import (
+    Points,
+    as_errors,
+    as_floats,
+    as_vector,
+    check_aligned,
+    column_names,
+    named_values,
+)
 from bayes_esr.likelihoods.binning import MOST_UNBINNED, bin_rows, misfit
 from bayes_esr.likelihoods.covariance import as_covariance, decorrelate, precision_of
 from bayes_esr.likelihoods.function import Function
-from bayes_esr.likelihoods.nuisance import Nuisance
+from bayes_esr.likelihoods.nuisance import Nuisance, Priors
 from bayes_esr.likelihoods.prediction import Tabular
 from bayes_esr.likelihoods.protocol import Likelihood, Panel, Residuals
+from bayes_esr.likelihoods.structure import Structure
 from bayes_esr.likelihoods.surrogates import Binned
 from bayes_esr.likelihoods.true_x import TrueX
 from bayes_esr.likelihoods.units import given_unit, standard_unit
@@ -28,6 +38,7 @@ _SCATTER_ITERATIONS = 8
 class Gaussian(Tabular):
     """Measurements `y` with Gaussian errors about f(x), or about ``predict(f)``.
 
+    With d the deviations and C their covariance, log L = -(d^T C^-1 d + log det(2 pi C)) / 2.
     Astropy units are converted: errors to the unit of their values, and angles to radians.
 
     Args:
@@ -43,20 +54,21 @@ class Gaussian(Tabular):
         nuisance: NumPyro priors for the keywords of `predict`, by name.
     """
 
-    row_arrays = ("y", "sigma", "x_sigma")
+    data_fields: ClassVar[tuple[str, ...]] = ("y", "sigma", "x_sigma", "cov", "rotation")
+    row_arrays: ClassVar[tuple[str, ...]] = ("y", "sigma", "x_sigma")
 
     def __init__(
         self,
-        x: Any,
-        y: Any,
-        sigma: Any = None,
+        x: Points,
+        y: ArrayLike,
+        sigma: ArrayLike | None = None,
         *,
-        cov: Any = None,
-        x_sigma: Any = None,
+        cov: ArrayLike | None = None,
+        x_sigma: Points | None = None,
         independent_x: bool = False,
         scatter: bool = False,
         predict: Callable[..., Array] | None = None,
-        nuisance: Mapping[str, Any] | None = None,
+        nuisance: Priors | None = None,
     ) -> None:
         super().__init__(x, predict, nuisance)
         rows = len(self.x)
@@ -91,6 +103,14 @@ class Gaussian(Tabular):
             for name, spec in self.true_x.nuisance.items():
                 self._own(name, spec)
 
+    def _find_structure(self) -> Structure:
+        return replace(super()._find_structure(), independent_rows=self.rotation is None)
+
+    def replace(self, **changes: Any) -> Self:
+        if "cov" in changes or ("sigma" in changes and self.cov is not None):
+            raise ValueError("A covariance is factorised when the likelihood is made. Make a new Gaussian with it.")
+        return super().replace(**changes)
+
     def _own(self, name: str, spec: Nuisance) -> None:
         if self.nuisance.setdefault(name, spec) is not spec:
             raise ValueError(f"This likelihood fits its own {name!r}. Give your nuisance another name.")
@@ -123,7 +143,7 @@ class Gaussian(Tabular):
             raise ValueError("With x_sigma, predict may use x only through f(x), as in lambda f: jnp.log10(f(x)).")
 
     def _deviations(self, f: Function, nuisance: Mapping[str, Any]) -> tuple[list[tuple[Array, Any]], dict[str, Array]]:
-        """Independent deviations from the data with their standard errors, y's first; and the profile."""
+        """Return independent deviations with their standard errors, those of y first, and the profiled nuisance."""
         deviation, sigma = self.expected(f, nuisance) - self.y, jnp.asarray(self.sigma)
         if self.rotation is not None:
             deviation = self.rotation @ deviation
@@ -149,29 +169,32 @@ class Gaussian(Tabular):
         return jax.jvp(lambda x: self.expected(f, nuisance, x), (self.x,), (direction,))[1]
 
     def _best_extra(self, deviation: Array, sigma: Array) -> Array:
-        """The noise or scatter of highest likelihood, by Fisher scoring."""
+        """Return the noise or scatter s of highest likelihood, given the deviations d.
+
+        Fisher scoring repeats s^2 = sum(w (d^2 - sigma^2)) / sum(w), with weights w = 1 / (sigma^2 + s^2)^2.
+        """
         spec = self.nuisance[str(self.extra)]
         low, high = jnp.asarray(np.array([spec.low, spec.high]))
-        deviation, sigma, real = (
+        deviation, sigma, multiplicity = (
             lax.stop_gradient(deviation / high),
             lax.stop_gradient(sigma / high),
-            jnp.asarray(self.real),
+            jnp.asarray(self.multiplicity),
         )
 
         def improve(_: int, variance: Array) -> Array:
-            weights = real / (sigma**2 + variance) ** 2
+            weights = multiplicity / (sigma**2 + variance) ** 2
             return jnp.clip(jnp.sum(weights * (deviation**2 - sigma**2)) / jnp.sum(weights), (low / high) ** 2, 1)
 
-        variance = jnp.clip(jnp.sum(real * deviation**2) / jnp.sum(real), (low / high) ** 2, 1)
+        variance = jnp.clip(jnp.sum(multiplicity * deviation**2) / jnp.sum(multiplicity), (low / high) ** 2, 1)
         if self.extra == "scatter" or self.x_sigma is not None:
             variance = lax.fori_loop(0, _SCATTER_ITERATIONS, improve, variance)
         return high * jnp.sqrt(variance)
 
     def residuals(self, f: Function, **nuisance: Array) -> Residuals:
         parts, profile = self._deviations(f, nuisance)
-        real = jnp.asarray(self.real)
-        whitened = jnp.concatenate([deviation * (real / sigma) for deviation, sigma in parts])
-        return Residuals(whitened, sum(jnp.sum(real * _log_norm(sigma)) for _, sigma in parts), profile)
+        multiplicity = jnp.asarray(self.multiplicity)
+        whitened = jnp.concatenate([deviation * (multiplicity / sigma) for deviation, sigma in parts])
+        return Residuals(whitened, sum(jnp.sum(multiplicity * _log_norm(sigma)) for _, sigma in parts), profile)
 
     def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
         if self.rotation is not None:
@@ -184,10 +207,10 @@ class Gaussian(Tabular):
         return None if self.extra else jnp.sum((deviation / sigma) ** 2)
 
     def padded(self) -> Self:
-        twin = super().padded()
-        if twin is not self and self.rotation is not None:
-            twin.rotation = np.pad(self.rotation, (0, len(twin.x) - len(self.x)))
-        return twin
+        padded = super().padded()
+        if padded is self or self.rotation is None:
+            return padded
+        return padded.replace(rotation=np.pad(self.rotation, (0, len(padded.x) - len(self.x))))
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
         return (self.x, self.y) if self.predict is None else None
@@ -223,22 +246,22 @@ class Gaussian(Tabular):
         return Binned(self, bin_rows(points, self.y, weights), self.y, weights, whitening, floor)
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> Likelihood:
-        """With errors in x, the measured x are taken as the true ones, and are scattered afresh.
+        """Return the likelihood with mock data.
 
-        That would weaken a correlation between variables, so where one is fitted the true x are drawn from it.
+        With errors in x, the measured x are taken as the true ones, and are scattered afresh. That would weaken a
+        correlation between variables, so where one is fitted the true x are drawn from it.
         """
         true = None if self.x_sigma is None else self.x
         if self.true_x is not None and self.x_sigma is not None and self.true_x.slopes:
             true = self.true_x.draw(self.x, self.x_sigma, nuisance, random)
         extra = nuisance[self.extra] if self.extra else 0
         errors = np.hypot(self.sigma, extra) * random.standard_normal(len(self.y))
-        twin = copy(self)
-        twin.sources = frozenset()
-        twin.y = as_vector("The model's prediction", self.expected(f, nuisance, true))
-        twin.y += errors if self.rotation is None else np.linalg.solve(self.rotation, errors)
-        if self.x_sigma is not None:
-            twin.x = twin.points = true + self.x_sigma * random.standard_normal(self.x.shape)
-        return twin
+        y = as_vector("The model's prediction", self.expected(f, nuisance, true))
+        y += errors if self.rotation is None else np.linalg.solve(self.rotation, errors)
+        if self.x_sigma is None:
+            return self.replace(y=y, sources=frozenset())
+        x = true + self.x_sigma * random.standard_normal(self.x.shape)
+        return self.replace(x=x, _points=x, y=y, sources=frozenset())
 
 
 def _log_norm(sigma: Array) -> Array:

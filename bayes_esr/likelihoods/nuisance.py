@@ -2,13 +2,19 @@
 
 import inspect
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import numpy as np
 
 from bayes_esr.likelihoods.units import given_unit
+
+if TYPE_CHECKING:  # NumPyro is slow to import
+    from numpyro.distributions import Distribution
+
+Priors: TypeAlias = Mapping[str, "Distribution | Nuisance"]  # by the names of the nuisances
 
 
 @dataclass(frozen=True)
@@ -25,12 +31,12 @@ class Nuisance:
     high: float
     start: float
     logarithmic: bool = False
-    measurement: Any = None
+    measurement: "Distribution | None" = None
     profiled: bool = False
 
     @classmethod
-    def of(cls, name: str, prior: Any) -> "Nuisance":
-        """From a NumPyro distribution of one number."""
+    def of(cls, name: str, prior: "Distribution | Nuisance") -> "Nuisance":
+        """Return the nuisance whose prior is a NumPyro distribution of one number."""
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f"A nuisance is passed as a keyword, so {name!r} cannot be its name.")
         if isinstance(prior, Nuisance):
@@ -47,8 +53,8 @@ class Nuisance:
         return cls(low, high, median, logarithmic=low >= 0 and high == math.inf, measurement=prior)
 
     @property
-    def prior(self) -> Any:
-        """As a NumPyro distribution."""
+    def prior(self) -> "Distribution":
+        """The prior, as a NumPyro distribution."""
         import numpyro.distributions as dist
 
         if self.measurement is not None:
@@ -64,7 +70,7 @@ class Nuisance:
         return math.log(self.low or 1e-12 * self.start), math.log(self.high)
 
     def shared_with(self, name: str, other: "Nuisance") -> "Nuisance":
-        """As one parameter of two likelihoods. Neither alone knows its best value."""
+        """Return the nuisance that two likelihoods share. Neither knows its best value, so it is not profiled."""
         if self.profiled or other.profiled:  # ranges that were set from each one's data
             return replace(self, low=min(self.low, other.low), high=max(self.high, other.high), profiled=False)
         ours, theirs = ((n.low, n.high, n.start, n.logarithmic, type(n.measurement)) for n in (self, other))
@@ -72,11 +78,12 @@ class Nuisance:
             raise ValueError(f"The shared nuisance {name!r} has two priors. Give it one, or use two names.")
         return self
 
-    def coordinate(self, value: Any) -> Any:
+    def coordinate(self, value: float) -> float:
+        """Return a value in the coordinate in which it is fitted."""
         return np.log(value) if self.logarithmic else value
 
 
-def checked_prior(name: str, prior: Any) -> Any:
+def checked_prior(name: str, prior: "Distribution") -> "Distribution":
     """Return the prior, built again in 64 bits, or raise ValueError if it is not a proper density of one number.
 
     NumPyro works out some of a distribution's numbers when it is built. In JAX's default 32-bit mode those of
@@ -112,7 +119,7 @@ def checked_prior(name: str, prior: Any) -> Any:
     return prior
 
 
-def _rebuilt(name: str, prior: Any) -> Any:
+def _rebuilt(name: str, prior: "Distribution") -> "Distribution":
     """Return one of NumPyro's own distributions made anew from its arguments, and any other as it is."""
     import numpyro.distributions as dist
 
@@ -140,13 +147,13 @@ def _rebuilt(name: str, prior: Any) -> Any:
         raise ValueError(f"{name} is not a valid {family.__name__}: {error}") from error
 
 
-def _draws(prior: Any) -> np.ndarray:
+def _draws(prior: "Distribution") -> np.ndarray:
     with jax.enable_x64(True):
         return np.asarray(prior.sample(jax.random.key(0), (101,)))
 
 
-def prior_range(name: str, prior: Any) -> tuple[float, float]:
-    """The support of a NumPyro distribution, checked to be that of one continuous number."""
+def prior_range(name: str, prior: "Distribution") -> tuple[float, float]:
+    """Return the support of a NumPyro distribution, checked to be that of one continuous number."""
     import numpyro.distributions as dist
 
     if not isinstance(prior, dist.Distribution) or prior.shape() != () or prior.is_discrete:

@@ -7,13 +7,14 @@ every function and every value of the nuisances. Whatever cannot be shown in thi
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from bayes_esr.likelihoods.arrays import Points
 from bayes_esr.likelihoods.function import Function, split_columns
 
 _ARITHMETIC = "abs add cbrt ceil clamp div floor integer_pow max min mul neg pow rem round rsqrt sign sqrt square sub"
@@ -33,32 +34,36 @@ class _Known(Function):
         super().__init__(lambda *_: values, variables, units=units)
         self.calls: list[list[Any] | None] = []
 
-    def __call__(self, *points: Any) -> Array:
+    def __call__(self, *points: Points) -> Array:
         self.calls.append(split_columns(self.variables, points, self.units))
         return self._apply()
 
-    def derivative(self, x: Any, order: int = 1, variable: str | None = None) -> Array:
+    def derivative(self, x: Points, order: int = 1, variable: str | None = None) -> Array:
         self.calls.append(None)
         return self._apply()
 
 
-def link(
-    predict: Callable[..., Array] | None,
-    keywords: Sequence[str],
-    variables: Sequence[str],
-    units: Sequence[str | None],
-    values: Array,
-    nuisance: Mapping[str, Any],
-) -> Array:
-    """Return what a pointwise `predict` makes of any number of the function's values."""
-    if predict is None:
-        return values
+class Link(NamedTuple):
+    """The link function of a pointwise `predict`, which takes any number of values of f to expected values.
 
-    def one(value: Array) -> Array:
-        with jax.ensure_compile_time_eval():  # as in the proof
-            return jnp.reshape(predict(_Known(value, variables, units), **{n: nuisance[n] for n in keywords}), ())
+    Without a `predict` it is the identity. `keywords` are the nuisances that `predict` takes.
+    """
 
-    return jax.vmap(one)(values)
+    predict: Callable[..., Array] | None
+    keywords: tuple[str, ...]
+    variables: tuple[str, ...]
+    units: tuple[str | None, ...]
+
+    def __call__(self, values: Array, nuisance: Mapping[str, Any]) -> Array:
+        if (predict := self.predict) is None:
+            return values
+
+        def one(value: Array) -> Array:
+            f = _Known(value, self.variables, self.units)
+            with jax.ensure_compile_time_eval():  # as in the proof
+                return jnp.reshape(predict(f, **{name: nuisance[name] for name in self.keywords}), ())
+
+        return jax.vmap(one)(values)
 
 
 def pointwise_points(
@@ -91,7 +96,7 @@ def pointwise_points(
             chain = describe((rows,))
             if chain is None or chain != describe(()):
                 return None
-        except (TypeError, ValueError, AttributeError, IndexError):  # the check of the plug-in reports real faults
+        except (TypeError, ValueError, AttributeError, IndexError):  # the check of the plug-in reports any true fault
             return None
     found = []
     for columns in seen:

@@ -1,32 +1,36 @@
-"""What the search needs from a likelihood, and the sum of two."""
+"""The interface that a search needs from a likelihood, and the sum of independent likelihoods."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, wraps
+from copy import copy
+from functools import cached_property, reduce, wraps
 from itertools import combinations
+from operator import and_
 from types import FunctionType, MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayes_esr.likelihoods.arrays import as_variables
+from bayes_esr.likelihoods import pytrees
+from bayes_esr.likelihoods.arrays import Points, as_variables
 from bayes_esr.likelihoods.function import Function
-from bayes_esr.likelihoods.nuisance import Nuisance
+from bayes_esr.likelihoods.nuisance import Nuisance, Priors
+from bayes_esr.likelihoods.structure import Structure
 from bayes_esr.likelihoods.units import are_convertible, are_equal
 from bayes_esr.limits import check_whole_numbers
 
 
 class Residuals(NamedTuple):
-    """log L = log_norm - sum(whitened**2) / 2.
+    """A log-likelihood in the form of least squares: log L = log_norm - sum(whitened^2) / 2.
 
     `profile` holds the values that were used for the nuisances marked as profiled. The fitter leaves those
     out of the call, and the likelihood then takes their best values for this function.
     """
 
     whitened: Array
-    log_norm: Any = 0.0
+    log_norm: Array | np.ndarray | float = 0.0
     profile: Mapping[str, Array] = MappingProxyType({})
 
     @property
@@ -35,7 +39,7 @@ class Residuals(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Data as a figure shows them. ``curve(f, x, **nuisance)`` is the model on the same axes.
+    """One panel of a figure holds these data. ``curve(f, x, **nuisance)`` is the model on the same axes.
 
     `curve` accepts any x in the data's range if `smooth`, and otherwise only the data's own.
     """
@@ -78,10 +82,14 @@ class Likelihood:
         measures_f: whether the measurements are of f itself, which then has their unit.
         sources: words for the measurements that it holds, such as "the Union3 supernovae". Two likelihoods that
             have any in common cannot be added.
-        work: the cost of one evaluation, in values of f. Set it only if f is called inside a JAX loop,
-            where the calls cannot be counted.
+        work: the cost of one evaluation of the likelihood, as the number of points at which f could be evaluated
+            in the same time. It sets the sizes of batches and the number of restarts. It is counted from a trace,
+            so set it only if f is called inside a JAX loop, where the calls cannot be counted.
+        data_fields: the attributes that hold its data. A class that lists them itself is a JAX pytree, with those
+            of its bases and its own as children. Any other class is not.
     """
 
+    data_fields: ClassVar[tuple[str, ...]] = ("x",)
     work: float | None = None
     units: tuple[str | None, ...] = ()
     y_unit: str | None = None
@@ -93,8 +101,10 @@ class Likelihood:
         for name in ("residuals", "log_prob", "pointwise_log_prob", "chi_squared", "simulate"):
             if isinstance(vars(cls).get(name), FunctionType):
                 setattr(cls, name, knowing_units(vars(cls)[name]))
+        if "data_fields" in vars(cls):
+            pytrees.register(cls)
 
-    def __init__(self, x: Any, nuisance: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, x: Points, nuisance: Priors | None = None) -> None:
         self.variables, self.x, self.units = as_variables(x)
         if nuisance is not None and not isinstance(nuisance, Mapping):
             raise ValueError(f"nuisance must map names to NumPyro priors, got {type(nuisance).__name__}.")
@@ -109,57 +119,91 @@ class Likelihood:
     def n_data(self, count: int) -> None:
         check_whole_numbers(n_data=(count, 1))
         self._n_data = int(count)
+        vars(self).pop("_structure", None)
+
+    @property
+    def structure(self) -> Structure:
+        """The properties on which a fit may rely. A subclass may set it, on the class or on an instance."""
+        if "structure" in vars(self):
+            return vars(self)["structure"]
+        return self._structure
+
+    @structure.setter
+    def structure(self, structure: Structure) -> None:
+        vars(self)["structure"] = structure
 
     @cached_property
-    def counts_its_data(self) -> bool:
-        """Whether `n_data` was set, or there is a residual for each row of `x`.
+    def _structure(self) -> Structure:
+        """The structure if none was set. It is found once, and again for each copy."""
+        return self._find_structure()
 
-        Otherwise `x` may be a mere sample of points, and no score may rest on its length.
-        """
-        if self._n_data is not None or type(self).n_data is not Likelihood.n_data:
-            return True
+    def _find_structure(self) -> Structure:
+        """Return what the methods of a subclass show. Nothing is assumed about its rows."""
+        least_squares = type(self).residuals is not Likelihood.residuals
+        is_stated = self._n_data is not None or type(self).n_data is not Likelihood.n_data
+        is_counted = is_stated or (least_squares and self._has_a_residual_for_each_row())
+        return Structure(least_squares=least_squares, counts_its_data=is_counted)
 
+    def _has_a_residual_for_each_row(self) -> bool:
         def whitened(scale: Array, nuisance: dict[str, Any]) -> Array:
             f = Function(lambda *columns: scale * sum(columns), self.variables)
             return evaluate_likelihood(self, f, nuisance).whitened
 
         starts = {name: np.float64(spec.start) for name, spec in self.nuisance.items()}
-        with jax.enable_x64(True):
-            return self.is_least_squares and jax.eval_shape(whitened, np.float64(1), starts).size == len(self.x)
+        try:
+            with jax.enable_x64(True):
+                return jax.eval_shape(whitened, np.float64(1), starts).size == len(self.x)
+        except (TypeError, AttributeError):  # `check_likelihood` meets the same fault, and names its fix
+            return False
 
     @property
     def is_least_squares(self) -> bool:
-        return type(self).residuals is not Likelihood.residuals
+        """Whether its structure is `least_squares`."""
+        return structure_of(self).least_squares
+
+    @property
+    def counts_its_data(self) -> bool:
+        """Whether its structure says that `n_data` is the number of measurements."""
+        return structure_of(self).counts_its_data
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a shallow copy with these attributes changed. The values are not checked, so they may be traced."""
+        changed = copy(self)
+        for name, value in changes.items():
+            if not hasattr(self, name):
+                raise ValueError(f"{type(self).__name__} has no attribute {name!r} to replace.")
+            setattr(changed, name, value)
+        return changed
 
     def residuals(self, f: Function, **nuisance: Array) -> Residuals | None:
-        """Whitened residuals, or None if the likelihood is not a sum of squares."""
+        """Return the whitened residuals, or None if the likelihood is not a sum of squares."""
         return None
 
     def log_prob(self, f: Function, **nuisance: Array) -> Array:
-        """The normalised log-likelihood."""
+        """Return the normalised log-likelihood."""
         residuals = self.residuals(f, **nuisance)
         if residuals is None:
             raise ValueError(f"{type(self).__name__} must define residuals or log_prob.")
         return residuals.log_prob
 
     def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
-        """One term of `log_prob` for each measurement, or None if they are not independent."""
+        """Return one term of `log_prob` for each measurement, or None if they are not independent."""
         return None
 
     def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
-        """A statistic that for the true function follows a chi-squared law on `n_data`, if there is one."""
+        """Return a statistic that for the true f is chi-squared on `n_data` degrees of freedom, if there is one."""
         return None
 
     def stand_in(self) -> "Likelihood | None":
-        """A cheap approximation, up to a constant, on which every function is screened."""
+        """Return a surrogate on which to screen every function: a cheap likelihood, right up to a constant."""
         return None
 
     def padded(self) -> "Likelihood":
-        """An equal likelihood whose arrays have standard sizes, so that compiled code serves other data too."""
+        """Return an equal likelihood whose arrays have standard sizes, so that compiled code serves other data."""
         return self
 
     def sketch(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Points (n, variables) and rough values (n,) of the function itself, if the data show them."""
+        """Return points (n, variables) and an initial guess (n,) of f there, if the data show f itself."""
         return None
 
     def sketch_errors(self) -> np.ndarray | None:
@@ -167,16 +211,16 @@ class Likelihood:
         return None
 
     def simulate(self, f: Function, random: np.random.Generator, **nuisance: float) -> "Likelihood":
-        """The same likelihood, with data drawn from the function."""
+        """Return the same likelihood, with data drawn from the function."""
         raise ValueError(f"{type(self).__name__} does not say how its data are drawn, so it has no mock data.")
 
     def panels(self) -> list[Panel]:
-        """The data, for figures."""
+        """Return the data as figures show them."""
         return []
 
     def __getstate__(self) -> dict[str, Any]:
-        """Compiled fitters, which `fitter_for` keeps here, belong to this object and not to its copies."""
-        return {name: value for name, value in vars(self).items() if name != "_fitters"}
+        """Return the attributes for a copy or a pickle, which finds its structure afresh."""
+        return {name: value for name, value in vars(self).items() if name != "_structure"}
 
     def __add__(self, other: "Likelihood") -> "Likelihood":
         return Joint(self, other) if isinstance(other, Likelihood) else NotImplemented
@@ -185,8 +229,14 @@ class Likelihood:
         return self if other == 0 else NotImplemented  # so that sum() works
 
 
+def structure_of(likelihood: Likelihood) -> Structure:
+    """Return a likelihood's structure, even if a subclass uses that name for something else, such as its data."""
+    declared = likelihood.structure
+    return declared if isinstance(declared, Structure) else likelihood._structure
+
+
 def evaluate_likelihood(likelihood: Likelihood, f: Function, nuisance: Mapping[str, Array]) -> Residuals:
-    """Any likelihood as residuals: one that is no sum of squares has none, and log_norm is all of log L."""
+    """Return any likelihood as residuals. One that is no sum of squares has none, and its log_norm is log L."""
     residuals = likelihood.residuals(f, **nuisance)
     return Residuals(jnp.zeros(0), likelihood.log_prob(f, **nuisance)) if residuals is None else residuals
 
@@ -215,7 +265,12 @@ def _check_summable(one: Likelihood, other: Likelihood) -> None:
 
 
 class Joint(Likelihood):
-    """Independent data sets that one function must explain. Nuisances of the same name are shared."""
+    """Independent data sets that one function must explain: log L is the sum of their log-likelihoods.
+
+    Nuisances of the same name are shared.
+    """
+
+    data_fields = ("parts",)
 
     def __init__(self, *parts: Likelihood) -> None:
         self.parts: tuple[Likelihood, ...] = tuple(p for part in parts for p in getattr(part, "parts", (part,)))
@@ -237,13 +292,8 @@ class Joint(Likelihood):
         self.measures_f = self.y_unit is not None
         self.sources = frozenset().union(*(part.sources for part in self.parts))
 
-    @cached_property
-    def counts_its_data(self) -> bool:
-        return all(part.counts_its_data for part in self.parts)
-
-    @property
-    def is_least_squares(self) -> bool:
-        return all(part.is_least_squares for part in self.parts)
+    def _find_structure(self) -> Structure:
+        return reduce(and_, map(structure_of, self.parts))
 
     def residuals(self, f: Function, **nuisance: Array) -> Residuals:
         each = [evaluate_likelihood(part, f, _own(part, nuisance)) for part in self.parts]
@@ -254,16 +304,17 @@ class Joint(Likelihood):
         )
 
     def pointwise_log_prob(self, f: Function, **nuisance: Array) -> Array | None:
-        each: list[Any] = [part.pointwise_log_prob(f, **_own(part, nuisance)) for part in self.parts]
-        return None if any(terms is None for terms in each) else jnp.concatenate(each)
+        each = [part.pointwise_log_prob(f, **_own(part, nuisance)) for part in self.parts]
+        known = [terms for terms in each if terms is not None]
+        return jnp.concatenate(known) if len(known) == len(each) else None
 
     def chi_squared(self, f: Function, **nuisance: Array) -> Array | None:
-        each: list[Any] = [part.chi_squared(f, **_own(part, nuisance)) for part in self.parts]
+        each = [part.chi_squared(f, **_own(part, nuisance)) for part in self.parts]
         return None if any(term is None for term in each) else jnp.sum(jnp.array(each))
 
     def stand_in(self) -> Likelihood | None:
         each = [part.stand_in() for part in self.parts]
-        return Joint(*(small or part for small, part in zip(each, self.parts))) if any(each) else None
+        return Joint(*(surrogate or part for surrogate, part in zip(each, self.parts))) if any(each) else None
 
     def padded(self) -> Likelihood:
         return Joint(*(part.padded() for part in self.parts))

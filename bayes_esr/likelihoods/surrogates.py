@@ -1,6 +1,4 @@
-"""The stand-in for a large Gaussian data set."""
-
-from collections.abc import Callable
+"""The surrogate for a large Gaussian data set."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,7 @@ from bayes_esr.likelihoods.binning import Bin, misfit
 from bayes_esr.likelihoods.function import Function
 from bayes_esr.likelihoods.prediction import Tabular
 from bayes_esr.likelihoods.protocol import Likelihood, Residuals
+from bayes_esr.likelihoods.structure import Structure
 
 
 class Binned(Likelihood):
@@ -18,6 +17,8 @@ class Binned(Likelihood):
     `weights` are the rows' inverse variances. For correlated rows, `whitening` decorrelates them. With a
     `floor`, the errors are known only up to a factor, which is fitted and is at least that.
     """
+
+    data_fields = ("values", "matrix", "target", "constants")
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class Binned(Likelihood):
         nodes = np.pad(nodes, ((0, spare), (0, 0)), mode="edge")
         super().__init__(dict(zip(table.variables, nodes.T)), {n: table.nuisance[n] for n in table.predict_keywords})
         self.n_data, self.has_floor = table.n_data, floor is not None
-        self.link: Callable[..., Array] = table.link
+        self.link = table.link
         self.values = np.pad(np.concatenate([each.values for each in bins]), (0, spare), mode="edge")
         self.is_direct = table.predict is None
         if whitening is None:
@@ -49,6 +50,9 @@ class Binned(Likelihood):
         log_norm = np.sum(np.log(weights / (2 * np.pi))) / 2
         self.constants = np.array([rest, table.n_data, log_norm, (floor or 1) ** 2])
 
+    def _find_structure(self) -> Structure:
+        return Structure(least_squares=True, pointwise=True, counts_its_data=True)
+
     def residuals(self, f: Function, **nuisance: Array) -> Residuals:
         expected = self.link(f(self.x), nuisance)
         whitened = (self.matrix * expected if self.matrix.ndim == 1 else self.matrix @ expected) - self.target
@@ -63,7 +67,11 @@ class Binned(Likelihood):
 
 
 def reduce_system(design: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """A square system and a constant such that |design @ v - target|^2 = |R @ v - t|^2 + rest for every v."""
+    """Return R, t and rest such that |design @ v - target|^2 = |R @ v - t|^2 + rest for every v.
+
+    R comes from a QR decomposition, and has no more rows than columns. So a prediction that is linear in a few values
+    of f needs only a few residuals, however many rows the data have.
+    """
     q, r = np.linalg.qr(design)
     reduced = q.T @ target
     return r, reduced, float(np.sum((target - q @ reduced) ** 2))
