@@ -6,19 +6,22 @@ import re
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 from scipy.optimize import least_squares
 
 import bayes_esr as esr
-from bayes_esr.expressions import Number, evaluate, number_parameters, parameter_names, parse
+from bayes_esr.backend.programs import to_source
+from bayes_esr.expressions import Alphabet, Number, evaluate, number_parameters, parameter_names, parse
 from bayes_esr.expressions.editing import parameter, parameter_values
+from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.expressions.rewriting.absorbing import respellings, simplify
 from bayes_esr.expressions.tree import map_leaves
 from bayes_esr.fitting.restarts import fit_from
 from bayes_esr.progress import Progress
 from bayes_esr.scoring import NodeCount
-from bayes_esr.scoring.criteria import description_cost
+from bayes_esr.scoring.criteria import DescriptionLength
 from bayes_esr.searching.evolution.evolving import Evolution
 
 _EGGP = {"exp": "exp", "sin": "sin", "sqrt": "sqrtabs", "log": "logabs"}
@@ -104,43 +107,40 @@ def _trees(texts, names):
 
 
 def freed(tree):
-    """The tree with its numbers as parameters, except for squares, in the simplest spellings that we can find."""
+    """The tree's simplest spellings with its numbers, except squares, as parameters: each with their values."""
 
     def free(leaf):
         return parameter(float(leaf.value)) if isinstance(leaf, Number) and leaf.value != 2 else leaf
 
-    valued = simplify(map_leaves(tree, free))
-    return {each.key: each for each in respellings(valued)}.values()
+    spellings = {each.key: each for each in respellings(simplify(map_leaves(tree, free)))}
+    return [(number_parameters(each), np.array(parameter_values(each))) for each in spellings.values()]
 
 
-def long_score(valued, likelihood):
-    """The description length with J^T J as the Hessian. Exact ones of over 8 parameters are slow to compile."""
-    tree, columns = number_parameters(valued), dict(zip(likelihood.variables, likelihood.x.T))
+def long_score(tree, theta, scorer):
+    """The description length as screening estimates it. Exact Hessians of over 8 parameters are slow to compile."""
+    likelihood, alphabet = scorer.likelihood, Alphabet(scorer.domain.names, tuple(BUILT_IN.values()))
+    columns = dict(zip(likelihood.variables, likelihood.x.T))
     names = parameter_names(tree)
 
     def residuals(theta):
         return np.nan_to_num(evaluate(tree, columns | dict(zip(names, theta))) - likelihood.y, nan=1e9).clip(-1e9, 1e9)
 
-    fit = least_squares(residuals, parameter_values(valued), method="lm", x_scale="jac", max_nfev=100 * len(names))
+    fit = least_squares(residuals, theta, method="lm", x_scale="jac", max_nfev=100 * len(names))
     variance = np.mean(fit.fun**2)
     information = fit.jac.T @ fit.jac * np.outer(fit.x, fit.x) / variance
-    costs = NodeCount().tree_cost(tree) + len(names) * math.log(2) + description_cost(information)
+    fits = SimpleNamespace(curvature=information[None], theta=fit.x[None])
+    (cost,) = DescriptionLength().estimate(
+        fits, np.array([len(names)]), to_source([tree], alphabet).logarithmic(alphabet)
+    )
+    costs = NodeCount().tree_cost(tree) + cost
     return len(fit.fun) / 2 * math.log(2 * math.pi * math.e * variance) + costs
 
 
 def best_scores(trees, scorer):
     """Each tree's score after refitting, with the tree and its parameters, best first."""
-    spelled = [min(freed(tree), key=lambda valued: NodeCount().tree_cost(number_parameters(valued))) for tree in trees]
-    short = [valued for valued in spelled if valued.parameters <= 8]
-    fitted = fit_from(
-        scorer.fitter,
-        [number_parameters(valued) for valued in short],
-        [np.array(parameter_values(valued)) for valued in short],
-    )
+    starts = [min(freed(tree), key=lambda start: NodeCount().tree_cost(start[0])) for tree in trees]
+    short = [(tree, theta) for tree, theta in starts if len(theta) <= 8]
+    fitted = fit_from(scorer.fitter, [tree for tree, _ in short], [theta for _, theta in short])
     scores = [(row.score, row.tree, row.theta) for row in scorer.score(fitted)]
-    scores += [
-        (long_score(valued, scorer.likelihood), number_parameters(valued), parameter_values(valued))
-        for valued in spelled
-        if valued.parameters > 8
-    ]
+    scores += [(long_score(tree, theta, scorer), tree, theta) for tree, theta in starts if len(theta) > 8]
     return sorted(scores, key=lambda row: row[0])

@@ -66,14 +66,14 @@ def reproduces(tree, target, theta, points, hints=()):
             return np.nan_to_num(relative, nan=1e9).clip(-1e9, 1e9)
 
     def arrangements(values):
-        orbit = np.unique([sign * value**power for value in values for sign in (1, -1) for power in (1, -1)])
+        orbit = np.unique([sign * value**power for value in values if value for sign in (1, -1) for power in (1, -1)])
         if len(orbit) ** count < 20_000:
             return np.array(list(product(orbit, repeat=count)))
         return random.choice(orbit, (20_000, count))
 
     given, size = [*theta, *hints, 1.0], np.abs(theta)
     derived = [*np.exp(theta), *np.log(size), *np.sin(theta), *size**2, *size**0.5, *size / 2, *size * 2]
-    derived += [c for a, b in permutations([*theta, 1], 2) for c in (a / b, a * b, a + b, a - b, abs(a) ** b)]
+    derived += [c for a, b in permutations(given, 2) for c in (a / b, a * b, a + b, a - b, abs(a) ** b)]
     tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "x_scale": "jac", "max_nfev": 200}
     for values, tries in ((given, 4), (given + derived, 40), ([*random.standard_cauchy(50)], 40)):
         starts = arrangements(values)

@@ -32,7 +32,7 @@ from bayes_esr.searching.strategy import Findings
 
 _MOST_CHILDREN, _FEWEST_CHILDREN = 128, 32  # in a generation
 _GENERATION_WORK = 3e5  # the number of children times the work of one evaluation
-_WHOLE_WORK = 2048  # of one evaluation, up to which children may be fitted on all the data
+_FULL_DATA_WORK = 2048  # of one evaluation, up to which children may be fitted on all the data
 _FIRST_STEPS, _FURTHER_STEPS, _LAST_STEPS = 8, 40, 1500
 _FURTHER = 0.2  # the share of a generation that gets the further steps
 _PLACES, _KEPT = 4, 8  # of each size: in the population, and in the record of the whole run
@@ -81,8 +81,8 @@ class Evolution:
         self.most_parameters = min(2 * max(2, round(max_complexity / 6.5)), limits.MAX_FORMULA_PARAMETERS)
         fitter = self.scorer.fitter
         # In several variables, a surrogate for so few rows is too coarse to tell a good function from a perfect one.
-        self._on_whole = len(fitter.domain.names) > 1 and fitter.full.work <= _WHOLE_WORK
-        self.engine = fitter.full if self._on_whole else fitter.surrogate
+        self._on_full_data = len(fitter.domain.names) > 1 and fitter.full.work <= _FULL_DATA_WORK
+        self.engine = fitter.full if self._on_full_data else fitter.surrogate
         self.descent = Descent(self.engine, Shape(self.most_parameters, self.limit, 4 + self.limit // 12))
         if settings.max_parameters is not None:
             self.most_parameters = min(self.most_parameters, settings.max_parameters)
@@ -124,7 +124,7 @@ class Evolution:
         positions = [i for size in np.unique(sizes) for i in np.flatnonzero((sizes == size) & defined)[:_SEEDS]]
         rows = [ranking.candidate(position) for position in sorted(positions)]
         trees = {tree.key: tree for row in rows[::-1] if self._is_viable(tree := _carrying_values(row))}
-        self._nuisance = fitter.round(full=self._on_whole).nuisance
+        self._nuisance = fitter.round(full=self._on_full_data).nuisance
         self._seeds = self._fit([(tree, self._nuisance) for tree in trees.values()], is_seed=True)
         self.guide = Guide(self.engine.likelihood, fitter.sample, self.settings.operators, self.random)
         self.variation = Variation(self.guide, self.settings.operators, self.random)
@@ -258,7 +258,7 @@ class Evolution:
                 for spellings in options
             ]
             nuisance = np.array([each.nuisance for each in new])
-            nuisance = nuisance if self._on_whole else self.scorer.fitter.full_nuisance(nuisance)
+            nuisance = nuisance if self._on_full_data else self.scorer.fitter.full_nuisance(nuisance)
             starts = [np.array(parameter_values(tree)) for tree in trees]
             optima = refine(
                 list(map(Proposal, map(number_parameters, trees), starts, nuisance)), self.scorer, steps=steps
