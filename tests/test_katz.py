@@ -256,7 +256,7 @@ def test_class_costs_equal_brute_force_over_all_spellings(operators, variables, 
     estimates = prior.estimate(library, heads)
     assert estimates == pytest.approx([cheapest[head] for head in heads], abs=1e-4)
     for head, estimate in zip(heads, estimates):
-        forms = np.flatnonzero((library.forms["head"] == head) & library.forms["needed"])
+        forms = np.flatnonzero((library.forms["head"] == head) & library.forms["irredundant"])
         trees = [prior.cheapest(library, form) for form in forms]
         assert {library.classify(tree) for tree in trees} == {head}
         assert min(map(prior.tree_cost, trees)) == pytest.approx(estimate, abs=1e-4)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from bayes_esr.backend.interpreter import Interpreter
-from bayes_esr.backend.programs import Programs, Shape, assemble, room_needed, to_source
+from bayes_esr.backend.programs import Programs, Shape, assemble, size_factors, to_source
 from bayes_esr.expressions import Alphabet, Tree
 
 _SLOTS = 4  # their number is a multiple of this
@@ -17,7 +17,7 @@ class ProgramBatch:
 
     def __init__(self, trees: Sequence[Tree], alphabet: Alphabet) -> None:
         source, standard = to_source(trees, alphabet), Shape(0)
-        room, slots = int(room_needed(source, alphabet).max()), max(1, int(source.slots().max()))
+        room, slots = int(size_factors(source, alphabet).max()), max(1, int(source.slots().max()))
         self.shape = Shape(-(-slots // _SLOTS) * _SLOTS, standard.rows * room, standard.temporaries * room)
         self.programs = assemble(source, alphabet, self.shape)
         self.interpreter = Interpreter(alphabet, self.shape.temporaries, curved=False)

@@ -91,7 +91,7 @@ def to_source(trees: Sequence[Tree], alphabet: Alphabet) -> Source:
     return Source(table[..., 0].astype(np.int8), table[..., 1], table[..., 2].astype(np.int8))
 
 
-def room_needed(source: Source, alphabet: Alphabet) -> np.ndarray:
+def size_factors(source: Source, alphabet: Alphabet) -> np.ndarray:
     """Return for each tree the factor by which it outgrows the standard rows and temporaries: 1, 4 or 32."""
     codes, standard = source.codes, Shape(0)
     rows = np.count_nonzero((codes >= alphabet.first_operator) | (codes == NUMBER), axis=1)

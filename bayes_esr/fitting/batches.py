@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_esr.backend import compiling
-from bayes_esr.backend.programs import Programs, Shape, Source, assemble, room_needed
+from bayes_esr.backend.programs import Programs, Shape, Source, assemble, size_factors
 from bayes_esr.expressions import Alphabet
 from bayes_esr.machine import parallel_map
 
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
     """How programs with a given number of slots and need of room are run."""
 
     width: int  # the slots that the kernel has, which may be more
-    room: int  # likewise: see `room_needed`
+    room: int  # likewise: see `size_factors`
     lanes: int
     steps: int
 
@@ -46,7 +46,7 @@ def run_batches(
     threads: int,
 ) -> None:
     """Calls `run` on batches that together hold every program. `work` is that of one evaluation."""
-    slots, rooms, standard = source.slots(), room_needed(source, alphabet), Shape(0)
+    slots, rooms, standard = source.slots(), size_factors(source, alphabet), Shape(0)
     first: list[Batch] = []
     later: list[Batch] = []
     for count, room in sorted({*zip(slots.tolist(), rooms.tolist())}, reverse=True):

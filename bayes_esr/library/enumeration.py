@@ -31,7 +31,7 @@ class _Builder:
         forms = np.zeros(1 + len(domain.names), FORM)
         forms["code"] = [PARAMETER, *range(FIRST_VARIABLE, alphabet.first_operator)]
         forms["symbols"] = 1 << forms["code"].astype(np.int64)
-        forms["size"], forms["needed"], forms["head"] = 1, True, np.arange(len(forms))
+        forms["size"], forms["irredundant"], forms["head"] = 1, True, np.arange(len(forms))
         forms["parameters"][0] = 1
         self.library = Library(alphabet, domain, 1, forms, np.empty(0, np.int64), np.empty(0, np.int32))
         self.probe = self.library.probe
@@ -57,7 +57,7 @@ class _Builder:
     def _groups(self, size: int) -> list[tuple[int, np.ndarray]]:
         """Return the forms of one size that others are built on, by their number of parameters."""
         forms = self.library.forms
-        ids = np.flatnonzero((forms["size"] == size) & forms["needed"])
+        ids = np.flatnonzero((forms["size"] == size) & forms["irredundant"])
         counts = forms["parameters"][ids]
         return [(int(count), ids[counts == count]) for count in np.unique(counts)]
 
@@ -127,10 +127,10 @@ class _Builder:
         forms = self._describe(candidates[novel], size)
         identity = np.where(forms["reliable"], forms["digest"], np.arange(len(forms), dtype=np.uint64))
         group = np.unique(identity, return_inverse=True)[1]
-        plainest = _first_by(group, forms["reading_cost"])
-        new = forms[plainest]
+        most_readable = _first_by(group, forms["reading_cost"])
+        new = forms[most_readable]
         new["symbols"] = forms["symbols"][_first_by(group, np.bitwise_count(forms["symbols"]))]
-        order = np.argsort(plainest)  # by derivation, so that the order does not hang on rounding
+        order = np.argsort(most_readable)  # by e-node, so that the order does not hang on rounding
         outcomes[novel] = len(old) + np.argsort(order)[group]
         new = new[order]
         new["head"] = len(old) + np.arange(len(new))
@@ -153,7 +153,7 @@ class _Builder:
         forms = np.zeros(len(candidates), FORM)
         for name in _TRAITS:
             forms[name] = candidates[name]
-        forms["code"], forms["left"], forms["right"], forms["size"], forms["needed"] = (
+        forms["code"], forms["left"], forms["right"], forms["size"], forms["irredundant"] = (
             code,
             left,
             right,

@@ -92,7 +92,7 @@ def _equate(forms: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
 def _instances(library: Library) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield pairs of arrays of the forms that an identity equates."""
     forms = library.forms
-    general = forms["needed"] & ~forms["constant"]
+    general = forms["irredundant"] & ~forms["constant"]
     plain = general & (forms["parameters"] == 0)
     allowed = {"F": general, "G": general, "U": plain, "P": plain & forms["positive"]}
     for left, right in _identities():
@@ -120,7 +120,7 @@ def _bindings(size: np.ndarray, allowed: dict[str, np.ndarray], max_size: int) -
 def _congruent(library: Library) -> tuple[np.ndarray, np.ndarray]:
     """Return the pairs of forms that apply one operator to arguments of the same classes."""
     head = np.ascontiguousarray(library.forms["head"])
-    shared = np.bincount(head[library.forms["needed"]], minlength=len(head))[head] > 1
+    shared = np.bincount(head[library.forms["irredundant"]], minlength=len(head))[head] > 1
     code, left, right = library.unpack(library.keys)
     chosen = np.flatnonzero(shared[left] | shared[right])
     keys = library.key(code[chosen], head[left[chosen]], head[right[chosen]])
@@ -145,5 +145,7 @@ def _join(forms: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> bool:
     best[group[order]] = order  # the last write wins
     forms["head"] = best[group]
     fewest = forms["parameters"][forms["head"]]
-    forms["needed"] &= (forms["parameters"] <= fewest) & ~(forms["constant"] & (forms["head"] != np.arange(len(forms))))
+    forms["irredundant"] &= (forms["parameters"] <= fewest) & ~(
+        forms["constant"] & (forms["head"] != np.arange(len(forms)))
+    )
     return True

@@ -42,7 +42,7 @@ FORM = np.dtype(
         ("constant", bool),  # the same at every point, whatever its parameters
         ("positive", bool),  # it has no parameters, and is positive at every probe point
         ("has_log_parameter", bool),  # it is built on a multiple of a parameter's logarithm
-        ("needed", bool),  # false if its class has a form as short with fewer parameters
+        ("irredundant", bool),  # false if its class has a form as short with fewer parameters
         ("head", np.int32),  # the representative of its class
     ]
 )
@@ -115,8 +115,8 @@ class Library:
     def _apply(self, call: Call, args: list[np.ndarray]) -> np.ndarray:
         if call.operator not in self.alphabet.operators or not len(self.keys):
             return np.array([ABSENT])
-        needed = [np.where(self.forms["needed"][arg], arg, self.forms["head"][arg]) for arg in args]
-        keys = self.key(self.alphabet.codes[call.operator.name], *needed)
+        kept = [np.where(self.forms["irredundant"][arg], arg, self.forms["head"][arg]) for arg in args]
+        keys = self.key(self.alphabet.codes[call.operator.name], *kept)
         place = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         found = (self.keys[place] == keys) & (args[0] != ABSENT) & (args[-1] != ABSENT)
         return np.where(found, self.outcomes[place], ABSENT)

@@ -41,7 +41,7 @@ class Members:
     def forms(self, head: int) -> list[int]:
         """Return the forms of a class, its representative first, less those with a redundant parameter."""
         ids = self._forms[head]
-        return [head, *(int(i) for i in ids[self.library.forms["needed"][ids]] if i != head)]
+        return [head, *(int(i) for i in ids[self.library.forms["irredundant"][ids]] if i != head)]
 
     def spellings(self, form: int) -> list[Tree]:
         """Return the form's trees, the shortest and most readable first."""

@@ -38,8 +38,8 @@ class FunctionPrior(ABC):
 
 def least_in_class(library: Library, costs: np.ndarray) -> np.ndarray:
     """Return each form's cost, with each head's lowered to that of the cheapest form in its class."""
-    needed, least = library.forms["needed"], costs.copy()
-    np.minimum.at(least, library.forms["head"][needed], costs[needed])
+    irredundant, least = library.forms["irredundant"], costs.copy()
+    np.minimum.at(least, library.forms["head"][irredundant], costs[irredundant])
     return least
 
 
