@@ -54,6 +54,7 @@ def curve(tree, theta, points):
     return np.broadcast_to(evaluate(tree, values), (*np.shape(theta)[:-1], len(points["x"])))
 
 
+@np.errstate(all="ignore")
 def reproduces(tree, target, theta, points, hints=()):
     """Say whether some parameters make `tree` draw `target`, where that is finite. Starts are made from `theta`."""
     usable = np.isfinite(target)
@@ -61,17 +62,17 @@ def reproduces(tree, target, theta, points, hints=()):
     count, random = len(parameter_names(tree)), np.random.default_rng(0)
 
     def misfit(values):
-        with np.errstate(all="ignore"):
-            relative = (curve(tree, values, points) - target) / (0.01 + np.abs(target))
-            return np.nan_to_num(relative, nan=1e9).clip(-1e9, 1e9)
+        relative = (curve(tree, values, points) - target) / (0.01 + np.abs(target))
+        return np.nan_to_num(relative, nan=1e9).clip(-1e9, 1e9)
 
     def arrangements(values):
-        orbit = np.unique([sign * value**power for value in values if value for sign in (1, -1) for power in (1, -1)])
+        orbit = np.unique([sign * value**power for value in values for sign in (1, -1) for power in (1, -1)])
+        orbit = orbit[np.isfinite(orbit)]
         if len(orbit) ** count < 20_000:
             return np.array(list(product(orbit, repeat=count)))
         return random.choice(orbit, (20_000, count))
 
-    given, size = [*theta, *hints, 1.0], np.abs(theta)
+    given, size = [*np.array([*theta, *hints, 1.0])], np.abs(theta)
     derived = [*np.exp(theta), *np.log(size), *np.sin(theta), *size**2, *size**0.5, *size / 2, *size * 2]
     derived += [c for a, b in permutations(given, 2) for c in (a / b, a * b, a + b, a - b, abs(a) ** b)]
     tight = {"xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15, "x_scale": "jac", "max_nfev": 200}
