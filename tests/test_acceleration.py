@@ -48,7 +48,8 @@ def mock():
     ],
 )
 def test_published_fits(sparc, formula, start, wanted, neg_log_likelihood):
-    model = esr.fit(formula, sparc, start=start, operators=EXTENDED, criterion="esr")
+    with pytest.warns(UserWarning, match="the errors are too small"):
+        model = esr.fit(formula, sparc, start=start, operators=EXTENDED, criterion="esr")
     assert list(model.parameters.values()) == pytest.approx(wanted, abs=2e-4)
     assert model.neg_log_likelihood == pytest.approx(neg_log_likelihood, abs=0.01)
     if formula == WINNER:
@@ -60,7 +61,9 @@ def test_published_fits(sparc, formula, start, wanted, neg_log_likelihood):
     ("formula", "published"), [("x + pow(a0*(a1 + x), a2)", -1268.9), ("pow(a0 - pow(a1 - x, a2), a3)", -1271.1)]
 )
 def test_a_cusp_among_the_data_finds_its_published_place_unaided(sparc, formula, published):
-    assert esr.fit(formula, sparc, operators=EXTENDED).neg_log_likelihood == pytest.approx(published, abs=0.06)
+    with pytest.warns(UserWarning, match="the errors are too small"):
+        model = esr.fit(formula, sparc, operators=EXTENDED)
+    assert model.neg_log_likelihood == pytest.approx(published, abs=0.06)
 
 
 def test_the_public_table_holds_the_same_galaxies(data_folder, sparc):
