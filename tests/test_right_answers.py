@@ -10,10 +10,11 @@ import numpyro.distributions as dist
 import pytest
 
 import bayes_esr as esr
-from bayes_esr.expressions import Domain, evaluate, parameter_names, resolve_operators
+from bayes_esr.expressions import Domain, evaluate, parameter_names, parse, resolve_operators
 from bayes_esr.expressions.normal_form import normal_form, total
 from bayes_esr.expressions.overflow import is_right_to_rounding
 from bayes_esr.fitting import restarts
+from bayes_esr.searching.refining import Proposal, refine
 from bayes_esr.library import load_library
 
 pytestmark = pytest.mark.filterwarnings("error:.*(fits badly|did not converge)")
@@ -218,6 +219,13 @@ def test_a_phase_lies_within_a_turn_and_costs_the_same_anywhere():
         assert model.parameters == pytest.approx({"A": 2, "w": 1.3, "p": phase, "c": 1}, abs=1e-4)
         costs.append(model.parameter_cost)
     assert costs == pytest.approx([costs[0]] * 3, abs=0.1)
+
+
+def test_a_phase_of_many_turns_is_reduced():
+    x = np.linspace(0, 40, 60)
+    scorer = esr.fit("sin(w*x + p)", esr.Gaussian(x, np.sin(1.3 * x + 0.7), 0.05)).scorer
+    (optimum,) = refine([Proposal(parse("sin(w*x + p)"), np.array([1.3, 0.7 + 2e13 * np.pi]))], scorer)
+    assert optimum.theta == pytest.approx([1.3, 0.7], abs=1e-4)
 
 
 def test_a_period_in_julian_dates_under_a_plug_in():

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.expressions import Call, Tree, evaluate, nodes, parameter_names
+from bayes_esr.expressions import Call, Tree, complexity, evaluate, nodes, parameter_names
 from bayes_esr.fitting.fitter import Fitter
 from bayes_esr.fitting.optimum import Optimum, better, curves, stacked
 from bayes_esr.fitting.periodogram import Peaks
 from bayes_esr.fitting.polishing import polish
 from bayes_esr.fitting.schedule import Schedule
 
-_MOST_COORDINATES = 16  # such as x, log(x) and x*x, each of which takes a periodogram of its own
+_LONGEST_COORDINATE = 3  # nodes, as in x*x, in a search: each such coordinate takes a periodogram of its own
 _WEAKEST = 0.5  # of the highest peak in any coordinate, for a peak to be worth a fit
 _MOST_FLIPPED = 8  # parameters
 _CLOSE = 1e-6
@@ -31,7 +31,8 @@ class _Frequency(NamedTuple):
         """Return the factor on the parameter that stretches the argument that much."""
         if self.power is None:
             return 1 + (stretch - 1) / self.slope
-        return math.copysign(abs(stretch) ** (1 / self.power), stretch)
+        with np.errstate(all="ignore"):
+            return math.copysign(np.abs(stretch) ** (1 / self.power), stretch)
 
 
 def _arguments(tree: Tree) -> Iterator[tuple[Tree, float]]:
@@ -68,16 +69,16 @@ def _at_all_points(argument: Tree, values: Mapping[str, float], fitter: Fitter) 
 def _peaks(argument: Tree, values: Mapping[str, float], fitter: Fitter) -> tuple[Peaks, float]:
     """Return the peaks along an argument, and its range over the data."""
     u = _at_all_points(argument, values, fitter)
-    if not np.isfinite(u).all():
+    if not (np.abs(u).max() < 1e150 and np.ptp(u)):
         return Peaks(), 1
     position = (u - u.min()) / np.ptp(u)
     key = (position if position[0] < position[-1] else 1 - position)[:: 1 + len(u) // 16].round(6).tobytes()
-    if key not in fitter.peaks and len(fitter.peaks) < _MOST_COORDINATES * len(fitter.domain.names):
+    if key not in fitter.peaks:
         fitter.peaks[key] = fitter.periodogram.peaks(position)
-    return fitter.peaks.get(key, Peaks()), float(np.ptp(u))
+    return fitter.peaks[key], float(np.ptp(u))
 
 
-def periodic_starts(tree: Tree, fitter: Fitter) -> tuple[list[np.ndarray], float]:
+def periodic_starts(tree: Tree, fitter: Fitter, is_typed: bool = False) -> tuple[list[np.ndarray], float]:
     """Return parameters that put the tree's frequencies on the data's peaks, likeliest first, with NaN for the others.
 
     The second result is the height of the highest of those peaks, or 0 if noise could explain it.
@@ -85,6 +86,8 @@ def periodic_starts(tree: Tree, fitter: Fitter) -> tuple[list[np.ndarray], float
     names, power = parameter_names(tree), 0.0
     ones, columns, fixed = dict.fromkeys(names, 1.0), dict[str, list[float]](), set[str]()
     for argument, period in _arguments(tree):
+        if not is_typed and complexity(argument) - 2 * len(parameter_names(argument)) > _LONGEST_COORDINATE:
+            continue
         frequency, phases = _roles(argument, ones, fitter)
         if frequency and frequency.name not in columns:
             peaks, span = _peaks(argument, ones, fitter)
@@ -107,17 +110,18 @@ def with_strong_peaks(trees: Iterator[Tree], fitter: Fitter) -> Iterator[int]:
             yield position
 
 
-def from_periodogram(optima: Sequence[Optimum], schedule: Schedule, significant_only: bool = True) -> list[Optimum]:
+def from_periodogram(optima: Sequence[Optimum], schedule: Schedule, is_typed: bool = False) -> list[Optimum]:
     """Restart periodic functions from the highest peak, and the best of them from the other peaks.
 
-    This runs on all the data, since a surrogate smooths many cycles away.
+    This runs on all the data, since a surrogate smooths many cycles away. A typed formula is restarted
+    even from peaks that noise could explain.
     """
     optima = list(optima)
     if not optima or not optima[0].fitter.is_periodic:
         return optima
     fitter = optima[0].fitter
-    starts, powers = zip(*(periodic_starts(each.tree, fitter) for each in optima))
-    chosen, peak = [i for i, power in enumerate(powers) if starts[i] and (power or not significant_only)], 0
+    starts, powers = zip(*(periodic_starts(each.tree, fitter, is_typed) for each in optima))
+    chosen, peak = [i for i, power in enumerate(powers) if starts[i] and (power or is_typed)], 0
     while chosen:
         trees = [optima[index].tree for index in chosen]
         length = 0.5 if len(optima) > schedule.restarted else 1.5
@@ -142,7 +146,9 @@ def within_a_turn(optima: Sequence[Optimum]) -> list[Optimum]:
         return optima
     with np.errstate(all="ignore"):
         folded = {index: _folded(each) for index, each in enumerate(optima) if each.is_defined}
-    moved = [index for index, theta in folded.items() if (theta != optima[index].theta).any()]
+    moved = [
+        index for index, theta in folded.items() if np.isfinite(theta).all() and (theta != optima[index].theta).any()
+    ]
     trees, nuisance = [optima[i].tree for i in moved], np.array([optima[i].free_nuisance for i in moved])
     for index, new in zip(moved, polish(optima[0].fitter, trees, [folded[i] for i in moved], nuisance)):
         if new.is_defined and new.fit.cost < optima[index].fit.cost + 1e-3:
@@ -154,8 +160,11 @@ def _folded(optimum: Optimum) -> np.ndarray:
     tree, fitter = optimum.tree, optimum.fitter
     values = dict(zip(parameter_names(tree), optimum.theta.tolist()))
     for argument, period in _arguments(tree):
-        frequency, phases = _roles(argument, values, fitter)
-        first = _at_first_point(argument, values, fitter)
+        # A huge phase would drown the trials in rounding error, so it is found among ones, and is reduced first.
+        phases = _roles(argument, dict.fromkeys(values, 1.0), fitter)[1]
+        if phases:
+            values = _with_phase(argument, values, phases[0], _at_first_point(argument, values, fitter), period, fitter)
+        frequency, first = _roles(argument, values, fitter)[0], _at_first_point(argument, values, fitter)
         if frequency:
             values[frequency.name] *= frequency.factor(_alias(_at_all_points(argument, values, fitter), period))
         if phases:
@@ -198,7 +207,7 @@ def _with_phase(
         return values
     value = values[phase] + (first - here) / slope
     is_plain = any(math.isclose(abs(slope), each, rel_tol=_CLOSE) for each in (1, period))
-    return values | {phase: value - round((value * slope if is_plain else first) / period) * period / slope}
+    return values | {phase: value - float(np.round((value * slope if is_plain else first) / period)) * period / slope}
 
 
 def _most_positive(

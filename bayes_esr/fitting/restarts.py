@@ -90,7 +90,7 @@ def fit_thoroughly(fitter: Fitter, tree: Tree, schedule: Schedule) -> Optimum:
     starts, nuisance = zip(*(best_starts(fitter, [tree], schedule, rounds // 2, None, each)[0] for each in streams))
     optima = polish(fitter, [tree] * len(starts), starts, np.array(nuisance), steps)
     best = from_periodogram(
-        [min(optima, key=lambda each: each.fit.cost if each.is_defined else np.inf)], schedule, significant_only=False
+        [min(optima, key=lambda each: each.fit.cost if each.is_defined else np.inf)], schedule, is_typed=True
     )
     if not fitter.has_surrogate:
         return within_a_turn(hop_basins(best, schedule, rounds, steps))[0]
