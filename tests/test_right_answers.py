@@ -14,8 +14,8 @@ from bayes_esr.expressions import Domain, evaluate, parameter_names, parse, reso
 from bayes_esr.expressions.normal_form import normal_form, total
 from bayes_esr.expressions.overflow import is_right_to_rounding
 from bayes_esr.fitting import restarts
-from bayes_esr.searching.refining import Proposal, refine
 from bayes_esr.library import load_library
+from bayes_esr.searching.refining import Proposal, refine
 
 pytestmark = pytest.mark.filterwarnings("error:.*(fits badly|did not converge)")
 X = np.linspace(1, 10, 30)

@@ -285,6 +285,8 @@ def without_logarithms(term: Term) -> list[Hashable]:
 
     A change of units adds a constant to a logarithm, and so adds to the coefficients of those bases.
     """
+    if term.basis.operator is not EXP:
+        return [()] if term.basis.operator is LOG else []
     logs = [part.basis.args[0] for part in logarithm(term.basis).values() if part.basis.operator is LOG]
     factors = [factor for factor in logs if _single(factor).basis.operator is LOG]
     return [key for factor in factors for key in product(term, _single(_raised(factor, -1)))]

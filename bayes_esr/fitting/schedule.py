@@ -50,4 +50,4 @@ class Schedule:
     restart_budget: float = 1.5e5
     thorough_rounds: int = 12
     most_work: float = 20_000
-    recheck_budget: float = 3e6
+    recheck_budget: float = 1.5e6

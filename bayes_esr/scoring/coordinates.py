@@ -18,8 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_esr.expressions import OPERATORS, parameter_names
+from bayes_esr.expressions import parameter_names
 from bayes_esr.expressions.normal_form import Basis, Sum, Term, normal_form, total, without_logarithms
+from bayes_esr.expressions.operators import EXP
 from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.uncertainty import Uncertainty, by_group
 
@@ -94,7 +95,7 @@ def _coefficients(terms: Sum, depth: int, within: Basis | None = None) -> Iterat
         terms = {key: term for key, term in terms.items() if key != ()}
     free = [term for term in terms.values() if term.coefficient.gradient]
     if len(terms) > 1 and free:
-        yield from _ranged(terms, free, depth, centred=bool(op and (op.period or op is OPERATORS["exp"])))
+        yield from _ranged(terms, free, depth, centred=bool(op and (op.period or op is EXP)))
     elif free:
         yield _Coordinate((depth, 0), 0, list(free[0].coefficient.gradient or ()))
     for term in terms.values():

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_esr.expressions import Call, Operator, Parameter, Tree, complexity, parameter_names, substitute
-from bayes_esr.expressions.operators import INVERSE, OPERATORS
+from bayes_esr.expressions.operators import ABS, INVERSE
 from bayes_esr.expressions.rewriting import with_numbers
 from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.restarts import best_starts, hop_basins
@@ -30,7 +30,7 @@ class ClassMembers:
         self._form_costs = None if self.members.by_shape or self.criterion.by_spelling else form_costs(self.library)
         # These are the operators g for which g(a) is more than a reciprocal or a change of sign.
         unary = [op for op in self.library.alphabet.operators if op.arity == 1 and op.inverses]
-        self._wrappers = [op for op in unary if op is not INVERSE and op is not OPERATORS["abs"]]
+        self._wrappers = [op for op in unary if op is not INVERSE and op is not ABS]
 
     def rows(self, index: np.ndarray, restarts: int = 0, every_form: bool = True) -> list[Candidate]:
         """Return the best member of each class at `index` of the screening, after that many rounds on all the data.

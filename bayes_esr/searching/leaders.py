@@ -21,7 +21,8 @@ _LEADERS_WORK = 1.5e6  # the number of leaders times the work of one evaluation
 _MOST_RESTARTED_AGAIN = 10
 _MOST_RECHECKED = 4000
 _FAR = 10  # a variable's distance from 0 over its range, beyond which polynomials in it are ill-conditioned
-_MOST_REFINED = 4  # times the number of leaders, for the sake of classes that merely might be among them
+_SPECULATIVE, _MOST_SPECULATIVE = 4, 1400  # classes that merely might be among the leaders: as a multiple, and in all
+_MOST_REFINED = 20  # times the number of leaders
 _MARGIN = 1.0  # nats by which a class may beat its estimate
 
 
@@ -77,11 +78,8 @@ class _Leaders:
             likely, possible = np.searchsorted(
                 self.estimates[queue], last - np.array([self.offset, optimism - _MARGIN])
             )
-            count = min(
-                max(likely, min(possible, _MOST_REFINED * wanted)),
-                len(done) + wanted,
-                5 * _MOST_REFINED * wanted,
-            )
+            possible = min(possible, _SPECULATIVE * wanted, _MOST_SPECULATIVE)
+            count = min(max(likely, possible), len(done) + wanted, _MOST_REFINED * wanted)
         index = np.setdiff1d(self._misjudged(), queue[: len(done)])
         done, index = done + self.members.rows(index, every_form=False), np.concatenate([queue[: len(done)], index])
         return self._restarted(done, index) if self.fitter.has_surrogate else done
