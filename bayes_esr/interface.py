@@ -107,11 +107,23 @@ class Results(FunctionTable[Model]):
 
         return plot_pareto(self, mark=mark, ax=ax)
 
-    def plot_band(self, *, level: float = 0.9, x: ArrayLike | None = None, data: bool = True, ax: Any = None) -> "Axes":
-        """Draw the band that holds the curve with probability `level`, over all functions and their parameters."""
+    def plot_band(
+        self,
+        *,
+        level: float = 0.9,
+        weights: str = "tempered",
+        x: ArrayLike | None = None,
+        data: bool = True,
+        ax: Any = None,
+    ) -> "Axes":
+        """Draw the band that holds the curve with probability `level`, over all functions and their parameters.
+
+        Args:
+            weights: as for `predict`.
+        """
         from bayes_esr.display.plots import plot_band
 
-        return plot_band(self, level=level, x=x, data=data, ax=ax)
+        return plot_band(self, level=level, weights=weights, x=x, data=data, ax=ax)
 
     def plot_slopes(
         self, *, top: int = 10, expect: Sequence[float | None] = (None, None), ax: Any = None, **options: Any

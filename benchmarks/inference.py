@@ -1,12 +1,11 @@
-"""Evidence, posteriors and model-averaged bands on the cosmic chronometers, each figure beside its target.
+"""Evidence and posteriors on the cosmic chronometers, each figure beside its target.
 
-python benchmarks/inference.py [quadrature] [verify] [posterior] [rerank] [coverage] [--complexity N]
+python benchmarks/inference.py [quadrature] [verify] [posterior] [rerank] [--complexity N]
 """
 
 import argparse
 from functools import cache
 
-import numpy as np
 from common import timed
 
 import bayes_esr as esr
@@ -56,36 +55,12 @@ def rerank(options):
             results.rerank(criterion=name)
 
 
-def coverage(options):
-    """How often the 90% band holds the true curve, at 9 points across the data."""
-    results, x = searched(options.mock_complexity), np.linspace(1.07, 2.965, 9)
-    probabilities = results.ranking.probabilities
-    drawn = np.searchsorted(np.cumsum(probabilities), (np.arange(options.mocks) + 0.5) / options.mocks)
-    truths = {"probable": [results[int(index)] for index in drawn], "lcdm": [results.find(LCDM)] * options.mocks}
-    for name in options.truths:
-        held = {"mdl": [], "laplace": []}
-        for seed, truth in enumerate(truths[name]):
-            mock = esr.search(truth.simulate(seed), max_complexity=options.mock_complexity, progress=False)
-            for criterion in options.criteria:
-                band = (mock if criterion == "mdl" else mock.rerank(criterion=criterion)).predict(x)
-                held[criterion].append((band.lower <= truth.predict(x)) & (truth.predict(x) <= band.upper))
-        for criterion in options.criteria:
-            inside = np.array(held[criterion])
-            error = inside.mean(axis=1).std(ddof=1) / np.sqrt(len(inside))
-            print(f"truth {name}, {criterion}, {len(inside)} mocks: {inside.mean():.1%} +- {error:.1%} (nominal: 90%)")
-            print(f"  from x = {x[0]} to {x[-1]}: {inside.mean(axis=0).round(2)}")
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (quadrature, verify, posterior, rerank, coverage)}
+    parts = {part.__name__: part for part in (quadrature, verify, posterior, rerank)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     parser.add_argument("--complexity", type=int, default=10)
     parser.add_argument("--sampler", choices=["blackjax", "numpyro"], default="blackjax", help="for quadrature")
-    parser.add_argument("--mock-complexity", type=int, default=7)
-    parser.add_argument("--mocks", type=int, default=50)
-    parser.add_argument("--truths", nargs="+", choices=["probable", "lcdm"], default=["probable", "lcdm"])
-    parser.add_argument("--criteria", nargs="+", choices=["mdl", "laplace"], default=["mdl"])
     arguments = parser.parse_args()
     if not set(arguments.parts) <= set(parts):
         parser.error(f"the parts are {', '.join(parts)}")

@@ -97,7 +97,7 @@ def test_rows_are_ordered_and_probabilities_sum_to_one(chronometer_results):
     assert (table.query("status in ('duplicate', 'undefined')")["probability"] == 0).all()
     assert table["status"].value_counts().to_dict() == chronometer_results.status_counts()
     assert chronometer_results[-1].rank == len(table)
-    assert chronometer_results.probability(lambda m: m.complexity <= 5) == pytest.approx(
+    assert chronometer_results.probability(lambda m: m.complexity <= 5, weights="score") == pytest.approx(
         table.query("complexity <= 5")["probability"].sum(), abs=2e-3
     )
 

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from bayes_esr.expressions.elementary import magnitude
+from bayes_esr.fitting.curvature import decompose
 from bayes_esr.results.function import FittedFunction
 
 _FEWEST, _MOST = 4, 17  # significant digits; the most hold a float64 exactly
@@ -21,17 +23,15 @@ def shown_parameters(model: FittedFunction) -> dict[str, tuple[str, str]]:
 
 def _conditional_errors(model: FittedFunction) -> np.ndarray:
     """With the other parameters held fixed, as they are in rounding. These can be far below the marginal errors."""
-    errors = model.candidate.errors
-    if len(errors) < 2 or not np.isfinite(errors).all():
-        return errors
+    fit = model.candidate
+    if len(fit.errors) < 2 or not np.isfinite(fit.axes).all():
+        return fit.errors
+    # Where the data fix every parameter, a missing axis is one that was too short to survive in a covariance matrix.
+    axes = fit.axes if fit.status == "ok" else fit.axes[fit.axes.any(axis=1)]
+    relative, lengths, directions = decompose(axes)
+    precisions = np.hypot.reduce(directions[: len(lengths)] / lengths.clip(min=1e-17)[:, None], axis=0, initial=0)
     with np.errstate(all="ignore"):
-        correlation = model.covariance / errors / errors[:, None]
-    if not np.isfinite(correlation).all() or not np.diagonal(correlation).all():
-        return np.zeros_like(errors)  # the covariance overflowed or underflowed, so every digit is kept
-    variances, directions = np.linalg.eigh(correlation)
-    # A variance that is lost in rounding error may be far smaller still.
-    variances = np.where(variances > 1e-15, variances, 1e-34)
-    return errors / np.sqrt((directions**2 / variances).sum(axis=1))
+        return np.where(relative > 0, relative / precisions * magnitude(fit.theta), np.inf)
 
 
 def _digits(value: float, step: float) -> int:

@@ -5,6 +5,8 @@ None for a new figure. Each returns its first axes, whose ``figure`` holds any o
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -17,6 +19,7 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from bayes_esr.display.views import View, data_views, expected, function_views
+from bayes_esr.likelihoods import Function
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.results.function import FittedFunction
 from bayes_esr.results.table import FunctionTable
@@ -140,11 +143,20 @@ def _limit(ax: Axes, shown: Sequence[np.ndarray]) -> None:
         ax.set_ylim(*10**limits if logarithmic else limits)
 
 
-def plot_band(results: FunctionTable, *, level: float = 0.9, x: Any = None, data: bool = True, ax: Any = None) -> Axes:
+def plot_band(
+    results: FunctionTable,
+    *,
+    level: float = 0.9,
+    weights: str = "tempered",
+    x: Any = None,
+    data: bool = True,
+    ax: Any = None,
+) -> Axes:
     """The band that holds the curve with probability `level`, over all functions and their parameters.
 
-    Through data, the line is the median and the nuisances stay at the best function's values. For f itself, as
-    with ``data=False`` or several variables, the line and band are those of `Results.predict`.
+    Through data, the line is the median and the nuisances stay at the best function's values, as does any
+    factor or constant that the data leave free. For f itself, as with ``data=False`` or several variables, the line
+    and band are those of `Results.predict`.
     """
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% band, got {level!r}.")
@@ -153,10 +165,11 @@ def plot_band(results: FunctionTable, *, level: float = 0.9, x: Any = None, data
     axes = _axes(ax, (4,), len(views))[0]
     for view, each in zip(views, axes):
         if view.panel is None:
-            band = results.predict(view.points, level=level)
+            band = results.predict(view.points, level=level, weights=weights)
+            view = replace(view, y_label=_normalised(view.y_label, results))
             lower, middle, upper = band.lower, band.mean, band.upper
         else:
-            draws = results.derived(lambda f, view=view: view.curve(f, **best.nuisance), draws=_DRAWS)  # type: ignore[misc]
+            draws = results.derived(partial(_through_data, results, view), draws=_DRAWS, weights=weights)
             lower, middle, upper = np.nanquantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
         _frame(each, view)
         each.fill_between(view.grid, lower, upper, color=_BEST, alpha=0.22, lw=0, label=f"{100 * level:g}% band")
@@ -164,6 +177,20 @@ def plot_band(results: FunctionTable, *, level: float = 0.9, x: Any = None, data
         _draw_layer(each, view, [line], None if view.panel is None else view.panel.y, [lower, upper])
     _legend(axes[0])
     return axes[0]
+
+
+def _through_data(results: FunctionTable, view: View, f: Function) -> Any:
+    """Return what a drawn curve predicts, once it has the factor and constant that go with the best nuisances."""
+    best, shape = results.best, results.normalisation
+    references = [float(best.predict(*point)) for point in shape.points]
+    return view.curve(Function(lambda x: shape.undone(f(x), references), f.variables, units=f.units), **best.nuisance)
+
+
+def _normalised(label: str, results: FunctionTable) -> str:
+    """Return a label that starts with f, with the normalised function in its place."""
+    zero, one = (point and f"f({', '.join(f'{x:.10g}' for x in point)})" for point in results.normalisation)
+    text = f"(f − {zero}) / ({one} − {zero})" if zero and one else f"f − {zero}" if zero else f"f / {one}"
+    return text + label.removeprefix("f") if zero or one else label
 
 
 def plot_pareto(

@@ -84,7 +84,7 @@ def _figures(results: FunctionTable, marked: Mapping[str, FittedFunction]) -> li
             partial(plots.plot_fits, reference=reference),
             5,
         ),
-        ("The curve over all functions and their parameters, each weighted by its probability.", plots.plot_band, 3.8),
+        ("The curve over all functions and their parameters.", plots.plot_band, 3.8),
     ]
     if results.saved and results.saved.lacks_operators:
         figures = []

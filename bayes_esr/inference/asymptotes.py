@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from bayes_esr.expressions import Domain, evaluate, parameter_names
+from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.series import limit
 from bayes_esr.likelihoods.arrays import as_floats
 from bayes_esr.scoring import Candidate, Scorer
@@ -126,12 +127,9 @@ def asymptotes(
 
 def _draw(fit: Candidate, count: int, seed: int) -> np.ndarray:
     """Rows of parameters, in pairs on either side of the best fit. NaN where the errors are not known."""
-    with np.errstate(all="ignore"):
-        correlation = fit.covariance / np.outer(fit.errors, fit.errors)
-    if not len(fit.theta) or not np.isfinite(correlation).all():
+    if not len(fit.theta) or not np.isfinite(fit.errors).all():
         return fit.theta[None] * np.nan
-    random = np.random.default_rng(seed)
-    steps = random.multivariate_normal(0 * fit.theta, correlation, count // 2, check_valid="ignore") * fit.errors
+    steps = np.random.default_rng(seed).standard_normal((count // 2, len(fit.theta))) @ fit.axes * magnitude(fit.theta)
     return fit.theta + np.concatenate([steps, -steps])
 
 

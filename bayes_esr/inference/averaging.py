@@ -1,4 +1,4 @@
-"""Answers over all functions: each is weighted by its probability, and its parameters by their posterior.
+"""Answers over all functions: each has a weight, and its parameters have their posterior.
 
 By default that posterior is a Gaussian in the space of curves: f(x; theta) + J(x) d, with J the slopes by the
 parameters and d drawn from their covariance. Unlike a Gaussian in the parameters themselves, this does not
@@ -8,6 +8,7 @@ depend on how they are spelled, and cannot fall off a curved valley. It needs no
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -23,15 +24,21 @@ from bayes_esr.backend.programs import Programs
 from bayes_esr.expressions import Alphabet, Call, Domain, nodes, resolve_operators, to_text
 from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.operators import INTEGER_POWER, NEGATE
+from bayes_esr.fitting.kernels import over_batch
+from bayes_esr.inference.mixtures import mended, summarise
+from bayes_esr.inference.shapes import Normalisation
+from bayes_esr.inference.weights import systematic, tiers, without_lightest
 from bayes_esr.likelihoods import Function
 from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.searching.ranking import Ranking
 
-_FINEST = 1e-3  # probability below which functions are represented by a sample, and cannot carry off the mean
-_BLOCK = 512  # points or draws in one compiled call
-_FREE = 1e3  # relative error beyond which a parameter of a singular fit is held fixed
-_BISECTIONS = 22
+Rows = Sequence[Candidate] | Ranking
+_MOST_ROWS = 500  # that stand for all in a band
+_MOST_TIERS = 12  # of ever lighter rows, which are tried where all the heavier ones are undefined
+_BLOCK, _ROWS = 256, 64  # points or draws, and functions, in one compiled call
+_AS_IT_IS = Normalisation()
 _CURVES = Kernels()
 
 
@@ -46,12 +53,13 @@ class Prediction:
 
 
 def predict(
-    candidates: Sequence[Candidate],
+    candidates: Rows,
     weights: np.ndarray,
     domain: Domain,
     scorer: Scorer | None,
     x: Any,
     level: float = 0.9,
+    normalisation: Normalisation = _AS_IT_IS,
 ) -> Prediction:
     """The model-averaged f, with a band that holds it with probability `level`.
 
@@ -62,30 +70,43 @@ def predict(
         raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% band, got {level!r}.")
     columns = columns_in(domain, x)
     points = np.stack([column.ravel() for column in columns])
-    # Each function of the long tail would cost as much as a leader, so evenly spaced ones stand for it.
-    tail = np.where(weights < _FINEST, weights, 0)
-    count = int(np.ceil(tail.sum() / _FINEST))
-    if np.count_nonzero(tail) > 20 * count:
-        sample = _systematic(tail, count, 0.5)
-        weights = weights - tail + np.bincount(sample, minlength=len(tail)) * tail.sum() / count
-    used = np.flatnonzero(weights)
-    rows = [candidates[index] for index in used.tolist()]
-    batch = _program_batch(rows, domain)
-    fits = [(batch.program(i), batch.padded(row.theta), batch.padded(_axes(row), 2)) for i, row in enumerate(rows)]
-    summary = np.empty((4, points.shape[1]))
-    key = (batch.interpreter.alphabet.operators, len(domain.names), batch.shape)
-    kernel = partial(_CURVES.call, key, partial(_curve, batch.interpreter))
-    for start in range(0, points.shape[1], _BLOCK):
-        block = points[:, start : start + _BLOCK]
-        full = np.pad(block, ((0, 0), (0, _BLOCK - block.shape[1])), mode="edge")
-        curves = np.array([np.asarray(kernel(*fit, full))[:, : block.shape[1]] for fit in fits])
-        errors = np.hypot.reduce(curves[:, 1:], axis=1)
-        summary[:, start : start + _BLOCK] = _summarise(curves[:, 0], errors, weights[used], float(level))
+    summary, pending = np.full((4, points.shape[1]), np.nan), np.arange(points.shape[1])
+    for used, shares in islice(tiers(weights, _MOST_ROWS), _MOST_TIERS):
+        summary[:, pending] = _band(_take(candidates, used), shares, domain, normalisation, points[:, pending], level)
+        if not len(pending := np.flatnonzero(np.isnan(summary[0]))):
+            break
     return Prediction(*(part.reshape(columns[0].shape) for part in summary))
 
 
+def _band(
+    rows: list[Candidate], weights: np.ndarray, domain: Domain, shape: Normalisation, points: np.ndarray, level: Any
+) -> np.ndarray:
+    """Return the mean, the band's ends and the standard deviation at points of shape (variables, N)."""
+    batch, groups = _program_batch(rows, domain), []
+    theta, axes = _parameters(rows, batch)
+    for start in range(0, len(rows), _ROWS):
+        own = np.arange(start, min(start + _ROWS, len(rows)))
+        index = np.resize(own, _ROWS)
+        groups.append((np.int32(len(own)), batch.program(index), theta[index], axes[index]))
+    key = (batch.interpreter.alphabet.operators, len(domain.names), batch.shape)
+    kernel = partial(_CURVES.call, key, partial(_curves, batch.interpreter))
+
+    def curves(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        full = np.pad(block, ((0, 0), (0, _BLOCK - block.shape[1])), mode="edge")
+        found = np.concatenate([np.asarray(kernel(*group, full))[: group[0], :, : block.shape[1]] for group in groups])
+        return found[:, :1], found[:, 1:]
+
+    summary, references = np.empty((4, points.shape[1])), [curves(np.array(each)[:, None]) for each in shape.points]
+    for start in range(0, points.shape[1], _BLOCK):
+        with np.errstate(all="ignore"):
+            values, changes = shape.applied(curves(points[:, start : start + _BLOCK]), references)
+            errors = np.hypot.reduce(changes, axis=1)
+        summary[:, start : start + _BLOCK] = summarise(values[:, 0], errors, weights, float(level))
+    return summary
+
+
 def derived(
-    candidates: Sequence[Candidate],
+    candidates: Rows,
     weights: np.ndarray,
     domain: Domain,
     scorer: Scorer | None,
@@ -93,8 +114,11 @@ def derived(
     draws: int = 4000,
     seed: int = 0,
     method: str = "linear",
+    normalisation: Normalisation = _AS_IT_IS,
 ) -> np.ndarray:
     """Posterior draws of ``fn(f)``, of shape (draws, *its shape). The same seed gives the same curves.
+
+    An entry that is not finite, as where a curve goes negative under a square root, takes another draw's value.
 
     Args:
         fn: takes the function, as a likelihood does. It is much quicker if written in JAX.
@@ -108,35 +132,38 @@ def derived(
         raise ValueError(f'method must be "linear" or "nuts", got {method!r}.')
     if method == "nuts" and scorer is None:
         raise ValueError('method="nuts" needs the data. Open the results with load(path, likelihood).')
-    random = np.random.default_rng(seed)
-    used, owner, counts = np.unique(
-        _systematic(weights, draws, random.random()), return_inverse=True, return_counts=True
-    )
-    rows = [candidates[index] for index in used.tolist()]
-    batch = _program_batch(rows, domain)
-    if method == "nuts" and scorer is not None:
-        from bayes_esr.inference.nuts import parameter_draws
+    random, exact = np.random.default_rng(seed), scorer if method == "nuts" else None
 
-        theta = np.concatenate([batch.padded(each) for each in parameter_draws(rows, counts, scorer, seed)])
-        steps = np.zeros_like(theta)
-    else:
-        theta = np.array([batch.padded(row.theta) for row in rows])[owner]
-        moves = (random.standard_normal((count, len(row.theta))) @ _axes(row) for row, count in zip(rows, counts))
-        steps = np.concatenate([batch.padded(each) for each in moves])
-    order = random.permutation(draws)
-    with jax.enable_x64(True):
-        return _apply(
-            lambda f: fn(f.with_units(domain.units)),
-            batch.interpreter,
-            batch.program(owner[order]),
-            theta[order],
-            steps[order],
-        )
+    def sample(weights: np.ndarray) -> np.ndarray:
+        chosen = systematic(weights, draws, random.random())
+        used, owner, counts = np.unique(chosen, return_inverse=True, return_counts=True)
+        rows, order = _take(candidates, used), random.permutation(draws)
+        batch = _program_batch(rows, domain)
+        theta, axes = (each[owner] for each in _parameters(rows, batch))
+        steps = np.einsum("di,dij->dj", random.standard_normal(theta.shape), axes)
+        if exact is not None:
+            from bayes_esr.inference.nuts import parameter_draws
+
+            theta = np.concatenate([batch.padded(each) for each in parameter_draws(rows, counts, exact, seed)])
+            steps = np.zeros_like(theta)
+        with jax.enable_x64(True):
+            curve = partial(_drawn_curve, batch.interpreter, normalisation)
+            found = _apply(fn, curve, domain, batch.program(owner[order]), theta[order], steps[order])
+        return mended(found, weights[chosen[order]]) if found.dtype.kind in "fc" else found
+
+    found, left = sample(without_lightest(weights)), weights.copy()
+    for used, _ in islice(tiers(weights, _MOST_ROWS), _MOST_TIERS):
+        if found.dtype.kind not in "fc" or np.isfinite(found).all():
+            break
+        # The same functions are drawn once more, since a few draws may all have been undefined by chance.
+        again = sample(without_lightest(left))
+        found, left[used] = np.where(np.isfinite(found), found, again), 0
+    return found
 
 
-def _systematic(weights: np.ndarray, count: int, offset: float) -> np.ndarray:
-    """Indices, ascending, each about as often as its weight asks."""
-    return np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(count) + offset) / count)
+def _take(candidates: Rows, index: np.ndarray) -> list[Candidate]:
+    places = index.tolist()
+    return candidates.candidates(places) if isinstance(candidates, Ranking) else [candidates[i] for i in places]
 
 
 def _program_batch(rows: Sequence[Candidate], domain: Domain) -> ProgramBatch:
@@ -148,71 +175,59 @@ def _program_batch(rows: Sequence[Candidate], domain: Domain) -> ProgramBatch:
     return ProgramBatch([row.tree for row in rows], Alphabet(domain.names, (*operators, INTEGER_POWER)))
 
 
-def _axes(row: Candidate) -> np.ndarray:
-    """Independent moves of the parameters by one error, as rows. A parameter that the data leave free stays."""
-    known = np.isfinite(row.errors) & ((row.status == "ok") | (row.errors / _FREE < magnitude(row.theta)))
-    errors = np.where(known, row.errors, 0)
-    with np.errstate(all="ignore"):
-        correlation = np.nan_to_num(row.covariance / errors / errors[:, None], nan=0, posinf=0, neginf=0)
-    np.fill_diagonal(correlation, 1)
-    variances, axes = np.linalg.eigh(correlation)
-    return (axes * np.sqrt(variances.clip(min=0))).T * errors
+def _parameters(rows: Sequence[Candidate], batch: ProgramBatch) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' parameters and their axes of relative changes, with zeros for the unused slots."""
+    slots = batch.shape.slots
+    theta, axes = np.zeros((len(rows), slots)), np.zeros((len(rows), slots, slots))
+    for place, row in enumerate(rows):
+        count = len(row.theta)
+        theta[place, :count], axes[place, :count, :count] = row.theta, row.axes
+    return theta, axes
 
 
-def _curve(interpreter: Interpreter, program: Programs, theta: Array, axes: Array, points: Array) -> Array:
-    """The function's values, and below them its change along each axis."""
-    values, change = jax.linearize(lambda step: interpreter.function(program, theta, step)(*points), 0 * theta)
-    return jnp.concatenate([values[None], jax.vmap(change)(axes)])
+def _curves(interpreter: Interpreter, count: Array, programs: Programs, theta: Array, axes: Array, at: Array) -> Array:
+    """Return each function's values, and below them its change along each axis."""
+
+    def one(program: Programs, theta: Array, axes: Array) -> Array:
+        values, change = jax.linearize(
+            lambda step: interpreter.function(program, theta, step, magnitude(theta))(*at), 0 * theta
+        )
+        return jnp.concatenate([values[None], jax.vmap(change)(axes)])
+
+    return over_batch(one, count, programs, theta, axes)
 
 
-def _summarise(values: np.ndarray, errors: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
-    """Mean, interval and standard deviation of a mixture of normals, for each column."""
-    from scipy.special import ndtr, ndtri
+def _drawn_curve(interpreter: Interpreter, shape: Normalisation, draw: Any, *columns: Array) -> Array:
+    """Return the curve of one draw, which is a program, its parameters and their relative step."""
+    program, theta, step = draw
 
-    defined = np.isfinite(values) & np.isfinite(errors)
-    values, errors = np.where(defined, values, 0), np.where(defined, errors, 0)
+    def moved(step: Array, columns: Sequence[Array]) -> Array:
+        return interpreter.function(program, theta, step, magnitude(theta), at_rest=False)(*columns)
 
-    def across(table: np.ndarray, share: float) -> np.ndarray:
-        """The weighted quantile over the functions."""
-        order = np.argsort(table, axis=0)
-        place = (np.cumsum(np.take_along_axis(weights, order, 0), axis=0) >= share).argmax(axis=0)
-        return np.take_along_axis(table, np.take_along_axis(order, place[None], 0), 0)[0]
+    def with_change(columns: Sequence[Array]) -> tuple[Array, Array]:
+        return jax.jvp(partial(moved, columns=columns), (0 * step,), (step,))
 
-    def lower_tail(values: np.ndarray, share: float) -> np.ndarray:
-        # The mixture has at most 2s below the s-quantile of its parts' s-quantiles, and at least s^2.
-        low, high = (across(values + ndtri(s) * errors, s) for s in (share / 2, np.sqrt(share)))
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            below = (weights * ndtr(np.nan_to_num((middle - values) / errors))).sum(axis=0) < share
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return (low + high) / 2
-
-    with np.errstate(all="ignore"):
-        weights = weights[:, None] * defined / (weights @ defined)
-        # One improbable function with a pole nearby would otherwise decide the mean.
-        tamed = values.clip(across(values, _FINEST), across(values, 1 - _FINEST))
-        mean = (weights * tamed).sum(axis=0)
-        spread = np.hypot(tamed - mean, np.minimum(errors, across(errors, 1 - _FINEST)))
-        std = np.hypot.reduce(np.sqrt(weights) * spread, axis=0)
-        summary = [mean, lower_tail(values, (1 - level) / 2), -lower_tail(-values, (1 - level) / 2), std]
-    return np.where(defined.any(axis=0), summary, np.nan)
+    if not shape.points:
+        return moved(step, columns)
+    value, change = shape.applied(with_change(columns), [with_change(list(jnp.array(each))) for each in shape.points])
+    return value + change
 
 
-def _apply(fn: Callable[[Function], Any], interpreter: Interpreter, *draws: Any) -> np.ndarray:
-    """`fn` of each draw's curve. `draws` are programs, parameters and steps."""
+def _apply(fn: Callable[[Function], Any], curve: Callable[..., Array], domain: Domain, *draws: Any) -> np.ndarray:
+    """Return `fn` of each draw's curve. `draws` are programs, parameters and steps."""
     count = len(draws[1])
 
     def take(index: Any) -> Any:
         return jax.tree.map(lambda part: part[index], draws)
 
-    def one(draw: Any) -> Array:
-        return jnp.asarray(fn(interpreter.function(draw[0], draw[1], draw[2], at_rest=False)))
+    def one(curve: Callable[..., Array], draw: Any) -> Any:
+        return fn(Function(partial(curve, draw), domain.names, units=domain.units))
 
     blocks = np.resize(np.arange(count), (-(-count // _BLOCK), _BLOCK))
     try:
-        kernel = compile_kernel(partial(lax.map, one), take(blocks[0]))
+        kernel = compile_kernel(partial(lax.map, lambda draw: jnp.asarray(one(curve, draw))), take(blocks[0]))
     except jax.errors.JAXTypeError:  # it hands the values to NumPy, or branches on them
-        curve = jax.jit(lambda draw, *columns: interpreter.function(draw[0], draw[1], draw[2], at_rest=False)(*columns))
-        variables = interpreter.alphabet.variables
-        return np.array([fn(Function(partial(curve, take(index)), variables)) for index in range(count)])
+        compiled = jax.jit(curve)
+        with np.errstate(all="ignore"):
+            return np.array([one(compiled, take(index)) for index in range(count)])
     return np.concatenate([np.asarray(kernel(take(block))) for block in blocks])[:count]

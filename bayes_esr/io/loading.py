@@ -21,6 +21,7 @@ from bayes_esr.fitting import Fits
 from bayes_esr.fitting.checks import check_likelihood
 from bayes_esr.fitting.curvature import correlation
 from bayes_esr.fitting.schedule import Schedule
+from bayes_esr.inference.shapes import Normalisation
 from bayes_esr.io import encoding
 from bayes_esr.io.provenance import check_same_data
 from bayes_esr.io.saving import COSTS, FITS, FORMAT, PLAIN, VERSION
@@ -55,6 +56,7 @@ def read_results(
     with _reading(path):
         settings, domain, goodness, ranking = _decode(header, arrays, known)
         origin, fit_nuisance = header["provenance"], header["fit_nuisance"]
+        normalisation = _normalisation(header["normalisation"], domain)
     scorer = None
     if likelihood is not None:
         check_likelihood(likelihood)
@@ -73,7 +75,7 @@ def read_results(
         ).including([each.tree for each in ranking.leaders])
         ranking = _with_present_nuisances(ranking, fit_nuisance, scorer)
     lacks_operators = any(known[name] not in (given.get(name), BUILT_IN.get(name)) for name in own)
-    saved = Saved(origin, {"own_operators": own, "fit_nuisance": fit_nuisance}, lacks_operators)
+    saved = Saved(origin, {"own_operators": own, "fit_nuisance": fit_nuisance}, lacks_operators, normalisation)
     return ranking, settings, domain, goodness, scorer, saved
 
 
@@ -110,7 +112,7 @@ def _upgrade_version_1(header: dict[str, Any]) -> None:
     settings["criterion"] = "esr" if settings["criterion"] == "mdl" else settings["criterion"]
     if origin["parameter_prior"]["kind"] == "default":
         settings["parameter_prior"] = origin["parameter_prior"]["kind"] = AS_WRITTEN
-    header["domain"]["units"] = []
+    header["domain"]["units"], header["normalisation"] = [], None
     for leader in header["leaders"]:
         for row in filter(None, (leader, leader.get("shorter"))):
             theta, errors = np.array(row["theta"], float), np.array(row["errors"], float)
@@ -119,6 +121,13 @@ def _upgrade_version_1(header: dict[str, Any]) -> None:
             with np.errstate(all="ignore"):
                 relative = np.nan_to_num(errors / magnitude(theta), nan=0, posinf=0)
                 row.update(axes=(vectors * np.sqrt(variances.clip(min=0))).T * relative, converged=True)
+
+
+def _normalisation(saved: Mapping[str, Any] | None, domain: Domain) -> Normalisation | None:
+    def point(values: Any) -> tuple[float, ...] | None:
+        return None if values is None else tuple(np.array(values, float).reshape(len(domain.names)).tolist())
+
+    return None if saved is None else Normalisation(point(saved["zero"]), point(saved["one"]))
 
 
 def _own_operators(saved: Mapping[str, Any], given: Mapping[str, Operator], needed: bool) -> dict[str, Operator]:

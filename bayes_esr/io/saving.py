@@ -69,10 +69,18 @@ def _header(results: FunctionTable) -> dict[str, Any]:
         },
         "goodness": {name: getattr(results.goodness, name) for name in ("n_data", "chi_squared", "degrees_of_freedom")},
         "codes": {"padding": PAD, "parameter": PARAMETER, "names": ranking.screened.alphabet.codes},
+        "normalisation": _normalisation(results),
         **inherited,
         "leaders": list(map(_row, ranking.leaders)),
         "row_of_class": list(ranking.row_of_class.items()),
     }
+
+
+def _normalisation(results: FunctionTable) -> dict[str, Any] | None:
+    """Record only what a likelihood has shown, so that one which is given later is still asked."""
+    if results.saved and results.saved.normalisation is None and not results.has_likelihood:
+        return None
+    return {"zero": results.normalisation.zero, "one": results.normalisation.one}
 
 
 def _row(candidate: Candidate) -> dict[str, Any]:

@@ -167,7 +167,10 @@ class FittedFunction:
     def derived(
         self, fn: Callable[[Function], Any], draws: int = 4000, seed: int = 0, method: str = "linear"
     ) -> np.ndarray:
-        """Return posterior draws of ``fn(f)`` for this one function. The options are those of `Results.derived`."""
+        """Return posterior draws of ``fn(f)`` for this one function. The options are those of `Results.derived`.
+
+        Here f is the function itself, as in `predict`, even where the data fix only its shape.
+        """
         return inference.derived([self.candidate], np.ones(1), self.domain, self._scorer, fn, draws, seed, method)
 
     def asymptotes(

@@ -9,6 +9,8 @@ import numpy as np
 
 from bayes_esr import inference
 from bayes_esr.expressions import Domain, parse
+from bayes_esr.inference import shapes
+from bayes_esr.inference.weights import NEGLIGIBLE, function_weights, representatives, without_lightest
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import seldom_collecting
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 Row = TypeVar("Row", bound=FittedFunction)
 _KEEP: Any = object()
 _PAGE = 128  # models made at once, in a loop over all
-_NEGLIGIBLE = 1e-6  # of the probability, which sums over functions may leave out
 
 
 class Saved(NamedTuple):
@@ -36,11 +37,13 @@ class Saved(NamedTuple):
         provenance: what the file says of their origin.
         inherited: the other parts of its header that cannot be made again without the likelihood.
         lacks_operators: some of the user's own were not given, so formulas may show but not be evaluated.
+        normalisation: of their averages, if the file records it.
     """
 
     provenance: dict[str, Any]
     inherited: dict[str, Any]
     lacks_operators: bool
+    normalisation: shapes.Normalisation | None
 
 
 class FunctionTable(Generic[Row]):
@@ -186,42 +189,62 @@ class FunctionTable(Generic[Row]):
             self.ranking.including(audited(candidates, self.scorer), self.scorer.fitter), self.settings, self.scorer
         )
 
-    def _probable(self) -> tuple[list[int], np.ndarray]:
-        """The positions that hold all but a negligible part of the probability, and their probabilities."""
-        probabilities = self.ranking.probabilities
-        count = int(np.searchsorted(np.cumsum(probabilities), 1 - _NEGLIGIBLE)) + 1
-        positions = np.flatnonzero(probabilities[:count])
-        return positions.tolist(), probabilities[positions] / probabilities[positions].sum()
+    @cached_property
+    def normalisation(self) -> shapes.Normalisation:
+        """The points at which averages are fixed to 0 and to 1, where the data leave f's constant or factor free."""
+        if self.saved and self.saved.normalisation is not None:
+            return self.saved.normalisation
+        if self._scorer is None:
+            return shapes.from_table(self.ranking.leaders, self.domain, self.data_ranges)
+        return shapes.from_likelihood(self.ranking.leaders, self._scorer, self.data_ranges)
 
-    def probability(self, predicate: Callable[[Row], bool], tolerance: float = 1e-3) -> float:
-        """The total probability of the functions for which ``predicate(model)`` is true.
+    def probability(
+        self, predicate: Callable[[Row], bool], tolerance: float = NEGLIGIBLE, *, weights: str = "tempered"
+    ) -> float:
+        """Return the total weight of the functions for which ``predicate(model)`` is true.
 
-        The least probable, which together hold under `tolerance`, are left out.
+        Args:
+            tolerance: the lightest functions, which together hold under this, are left out. At most 1 / tolerance
+                are asked: if there are more, evenly spaced ones stand for the lighter of them.
+            weights: as for `predict`.
         """
-        positions, weights = self._probable()
-        count = int(np.searchsorted(np.cumsum(weights), 1 - tolerance)) + 1
-        verdicts = [bool(predicate(self[position])) for position in positions[:count]]
-        return float(np.average(verdicts, weights=weights[:count]))
+        if not 0 <= tolerance < 1:
+            raise ValueError(f"tolerance must be from 0 to below 1, such as 0.001, got {tolerance!r}.")
+        kept = without_lightest(function_weights(self.ranking, weights), tolerance)
+        positions, shares = representatives(kept, 1 / tolerance if tolerance else np.inf)
+        return float(np.average([bool(predicate(model)) for model in self._models(positions.tolist())], weights=shares))
 
     def derived(
-        self, fn: Callable[[Function], Any], draws: int = 4000, seed: int = 0, method: str = "linear"
+        self,
+        fn: Callable[[Function], Any],
+        draws: int = 4000,
+        seed: int = 0,
+        method: str = "linear",
+        *,
+        weights: str = "tempered",
     ) -> np.ndarray:
         """Return draws of ``fn(f)`` over all functions and their parameters, of shape (draws, *its shape).
 
         Args:
-            fn: takes the function, as a likelihood does. It is much quicker if written in JAX.
+            fn: takes the function, normalised as by `predict`. It is much quicker if written in JAX.
             method: "linear" for curves that are linear in the parameters' errors, or "nuts" to sample each
                 function's exact posterior, which needs the data.
+            weights: as for `predict`.
         """
-        return inference.derived(*self._mixture(), self.domain, self._scorer, fn, draws, seed, method)
+        mixture = self.ranking, function_weights(self.ranking, weights), self.domain, self._scorer
+        return inference.derived(*mixture, fn, draws, seed, method, self.normalisation)
 
-    def predict(self, x: Any, level: float = 0.9) -> inference.Prediction:
-        """Return f averaged over all functions, with a band that holds it with probability `level`."""
-        return inference.predict(*self._mixture(), self.domain, self._scorer, x, level)
+    def predict(self, x: Any, level: float = 0.9, *, weights: str = "tempered") -> inference.Prediction:
+        """Return f averaged over all functions, with a band that holds it with probability `level`.
 
-    def _mixture(self) -> tuple[Sequence[Candidate], np.ndarray]:
-        positions, weights = self._probable()
-        return _Rows(self.ranking, positions), weights
+        Where the data fix only the shape of f, the average is of f / f(1), or as `normalisation` says.
+
+        Args:
+            weights: "tempered", which charges a function a third of its extra cost so that the band covers, or
+                "score" for each row's own probability.
+        """
+        mixture = self.ranking, function_weights(self.ranking, weights), self.domain, self._scorer
+        return inference.predict(*mixture, x, level, self.normalisation)
 
     def verify(
         self,
@@ -242,16 +265,3 @@ class FunctionTable(Generic[Row]):
         check_whole_numbers(top=(top, 1))
         sampling = inference.Sampling(sampler, live_points, runs, steps, seed)
         return inference.verify([model.candidate for model in self[:top]], self.scorer, tolerance, sampling, progress)
-
-
-class _Rows(Sequence[Candidate]):
-    """Rows that are made only when they are asked for."""
-
-    def __init__(self, ranking: Ranking, positions: list[int]) -> None:
-        self._ranking, self._positions = ranking, positions
-
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._ranking.candidate(self._positions[index])
