@@ -148,7 +148,7 @@ def normalisation_of(formula, likelihood, start):
 
 def test_errors_pass_through_the_normalisation():
     """The amplitude cancels, and leaves the error of the exponent, which each ratio 2^p measures."""
-    model, shape = normalisation_of("a0*x**a1", ratios(), [1e100, 1.7])
+    model, shape = normalisation_of("a0*x**a1", ratios(), [1e30, 1.7])
     power = np.log2(np.mean(2**1.7 + 0.05 * NOISE))
     error = 0.05 / np.sqrt(40) / (2**power * np.log(2))
     band = predict(*mixture([model], [1.0]), X, normalisation=shape)

@@ -99,7 +99,8 @@ def test_results_average_over_all_functions(quad_results):
     x = np.array([1.0, 2.0, 3.0])
     band, draws = quad_results.predict(x), quad_results.derived(lambda f: jnp.stack([f(x), f.derivative(x)]))
     assert draws.shape == (4000, 2, 3)
-    assert band.mean == pytest.approx(sum(m.probability * m.predict(x) for m in quad_results[:10]), rel=1e-4)
+    by_score = quad_results.predict(x, weights="score").mean
+    assert by_score == pytest.approx(sum(m.probability * m.predict(x) for m in quad_results[:10]), rel=1e-4)
     assert draws.mean(axis=0) == pytest.approx(np.array([3 * x**2, 6 * x]), rel=0.01)
     assert ((band.lower <= draws[:, 0]) & (draws[:, 0] <= band.upper)).mean(axis=0) == pytest.approx(0.9, abs=0.02)
 

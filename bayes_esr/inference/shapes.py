@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_esr.expressions import Call, Constant, Domain, Tree, evaluate, parameter_names, substitute
-from bayes_esr.expressions.operators import ADD, MULTIPLY
+from bayes_esr.expressions import Call, Constant, Domain, Tree, evaluate, nodes, parameter_names, substitute
+from bayes_esr.expressions.operators import ADD, BUILT_IN, MULTIPLY
 from bayes_esr.fitting.optimum import curves
 from bayes_esr.fitting.polishing import descend
 from bayes_esr.scoring import Candidate, Scorer
@@ -93,7 +93,7 @@ def from_table(leaders: Sequence[Candidate], domain: Domain, ranges: Ranges) -> 
     """
     low, high = np.array(ranges).T
     points = np.random.default_rng(0).uniform(low, high, (32, len(low)))
-    drawn = ((row, _values(row, domain, points)) for row in leaders[:_COMPARED] if row.status != "undefined")
+    drawn = ((row, _values(row, domain, points)) for row in leaders[:_COMPARED] if _can_be_drawn(row))
     rows = [(row, curve) for row, curve in drawn if _spread(curve)]
     votes = np.zeros(2, int)
     by_level = sorted(rows, key=lambda each: each[0].neg_log_likelihood)
@@ -103,6 +103,12 @@ def from_table(leaders: Sequence[Candidate], domain: Domain, ranges: Ranges) -> 
     # Curves that all but vanish are alike to any likelihood, so one level proves nothing.
     factor, constant = votes > 1
     return _placed(factor, constant, rows[0][0], domain, ranges) if rows else Normalisation()
+
+
+def _can_be_drawn(row: Candidate) -> bool:
+    """Say whether a row is defined, and holds no operator of the user's, whose code a file lacks."""
+    operators = (node.operator for node in nodes(row.tree) if isinstance(node, Call))
+    return row.status != "undefined" and all(BUILT_IN.get(op.name) is op for op in operators)
 
 
 def _differences(one: np.ndarray, other: np.ndarray) -> tuple[bool, bool]:
