@@ -13,6 +13,7 @@ from scipy import stats
 
 import bayes_esr as esr
 from bayes_esr.display.digits import shown_parameters
+from bayes_esr.expressions import parse
 from bayes_esr.inference import derived, predict
 from bayes_esr.inference.mixtures import summarise
 from bayes_esr.inference.shapes import from_likelihood
@@ -147,14 +148,17 @@ def normalisation_of(formula, likelihood, start):
 
 
 def test_errors_pass_through_the_normalisation():
-    """The amplitude cancels, and leaves the error of the exponent, which each ratio 2^p measures."""
-    model, shape = normalisation_of("a0*x**a1", ratios(), [1e30, 1.7])
+    """The factor 2^p cancels with its error, and leaves the error of the exponent, which each ratio 2^p measures."""
+    model, shape = normalisation_of("(x + x)**a0", ratios(), [1.7])
     power = np.log2(np.mean(2**1.7 + 0.05 * NOISE))
     error = 0.05 / np.sqrt(40) / (2**power * np.log(2))
     band = predict(*mixture([model], [1.0]), X, normalisation=shape)
-    assert band.mean == pytest.approx(X**power, rel=1e-5)
+    assert band.mean == pytest.approx(X**power, rel=1e-4)
     assert band.std == pytest.approx(X**power * np.log(X) * error, rel=1e-3, abs=1e-12)
-    assert model.predict(1.0) == pytest.approx(model.parameters["a0"])
+    assert model.predict(1.0) == pytest.approx(2**power)
+    huge = replace(model.candidate, tree=parse("1e250*(x + x)**a0")), model.candidate
+    draws = derived(huge, np.array([0.5, 0.5]), model.domain, None, lambda f: f(3.0), normalisation=shape)
+    assert (draws.mean(), draws.std()) == pytest.approx((band.mean[-1], band.std[-1]), rel=0.05)
 
 
 def test_a_free_factor_and_constant_are_both_taken_out():

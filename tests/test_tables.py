@@ -79,13 +79,14 @@ def test_shown_digits_keep_the_curve_far_from_the_origin():
 
 @given(offset=st.floats(0, 6.5), scale=st.floats(-200, 200), seed=st.integers(0, 1000))
 def test_shown_digits_keep_any_line(quad_results, offset, scale, seed):
-    """The covariance is that of least squares, in closed form."""
+    """The errors are those of least squares, in closed form: of the mean, and of the slope about it."""
     x, sigma = 10**offset + np.linspace(0, 1, 20), 10.0**scale
     slope = np.random.default_rng(seed).uniform(1, 1000)
     theta = sigma * np.array([-slope * x.mean(), slope])
     unit = np.array([[np.mean(x**2), -x.mean()], [-x.mean(), 1]]) / (20 * x.var())
     with np.errstate(all="ignore"):
         fit = {"theta": theta, "errors": sigma * np.sqrt(np.diag(unit)), "covariance": unit * sigma * sigma}
+    fit["axes"] = sigma * np.array([[1, 0], [-x.mean() / x.std(), 1 / x.std()]]) / np.sqrt(20) / np.abs(theta)
     shown = shown_parameters(with_formula(quad_results.best, "a0 + a1*x", **fit))
     change = np.array([float(value) for value, _ in shown.values()]) - theta
     assert np.abs(change[0] + change[1] * x).max() < 0.1 * sigma
