@@ -21,7 +21,7 @@ PUBLISHED = {
 
 def timed_search(likelihood, complexity):
     with timed(f"The search to complexity {complexity}", "600 s at 9"):
-        return esr.search(likelihood, "extended", complexity, progress=False)
+        return esr.search(likelihood, "extended", complexity, criterion="esr", progress=False)
 
 
 def print_limits(results):
@@ -32,7 +32,8 @@ def print_limits(results):
         "undecided at 0": lambda ends: ends.zero.behaviour == "undecided",
     }
     for label, question in questions.items():
-        print(f"  P({label}) = {results.probability(lambda model, ask=question: ask(model.asymptotes())):.3f}")
+        chance = results.probability(lambda model, ask=question: ask(model.asymptotes()), weights="score")
+        print(f"  P({label}) = {chance:.3f}")
 
 
 def search(data, options):
@@ -44,6 +45,8 @@ def search(data, options):
         model = results.find(formula)
         ours = f"rank {model.rank}, -log L {model.neg_log_likelihood:.2f}, score {model.score:.2f}"
         print(f"{formula}: {ours}; published {PUBLISHED.get(formula)}; {model}", flush=True)
+    default = results.rerank(criterion="mdl")
+    print(default, *(default.find(formula) for formula in PUBLISHED), sep="\n", flush=True)
 
 
 def mocks(data, options):

@@ -34,7 +34,7 @@ def timed_search(name, max_complexity):
     small = esr.search(likelihood, max_complexity=min(7, max_complexity), progress=False)
     load_library(resolve_operators("core"), max_complexity, small.domain)
     wall, cpu = time.perf_counter(), time.process_time()
-    results = esr.search(likelihood, max_complexity=max_complexity, progress=False)
+    results = esr.search(likelihood, max_complexity=max_complexity, criterion="esr", progress=False)
     return results, time.perf_counter() - wall, time.process_time() - cpu
 
 
@@ -65,6 +65,8 @@ def main():
         results, *times[name] = timed_search(name, arguments.max_complexity)
         print(f"{name}: {len(results):,} functions in {times[name][0]:.1f} s ({times[name][1]:.1f} CPU s)")
         compare(results, *PUBLISHED[name])
+        default = results.rerank(criterion="mdl")
+        print("  Under the default criterion:", *default[:3], *map(default.find, PUBLISHED[name][1]), sep="\n  ")
     if len(times) == len(PUBLISHED):
         wall, cpu = (ours / base for ours, base in zip(times["pantheon-plus"], times["chronometers"]))
         print(f"Pantheon+ over the chronometers: {wall:.2f} in wall time, {cpu:.2f} in CPU (target: {MOST_RATIO})")

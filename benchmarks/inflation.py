@@ -36,9 +36,12 @@ if __name__ == "__main__":
     options = parser.parse_args()
     for name in options.sets or KATZ_WINNERS:
         with timed(f"## {name}, complexity {options.complexity}", "600 s at 8"):
-            results = esr.search(esr.astro.inflation(), name, options.complexity, progress=False)
+            results = esr.search(esr.astro.inflation(), name, options.complexity, criterion="esr", progress=False)
         print(f"best score {results.best.score:.2f} (target: -6.06 or lower)")
         report(results, (WINNER, *STANDARD))
+        print("### The default criterion")
+        default = results.rerank(criterion="mdl")
+        print(default, default.find(WINNER), sep="\n", flush=True)
         if options.katz:
             print("### Katz prior")
             report(results.rerank(function_prior=esr.Katz("inflation", order=9)), (KATZ_WINNERS[name], *STANDARD))

@@ -9,6 +9,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import ablation
 import command_line
 import depth
 import misses
@@ -39,7 +40,9 @@ def publish(table):
 
 if __name__ == "__main__":
     every = (machine, speed.headline, speed.runs, command_line.reading, speed.calls, depth.depth, depth.variables)
-    tables = {table.__name__: table for table in (*every, misses.misses, misses.nist, recovery.recovery)}
+    tables = {
+        table.__name__: table for table in (*every, misses.misses, misses.nist, ablation.ablation, recovery.recovery)
+    }
     if not set(sys.argv[1:]) <= set(tables):
         sys.exit(f"The tables are: {', '.join(tables)}")
     for name in sys.argv[1:] or tables:

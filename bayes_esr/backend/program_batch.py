@@ -17,8 +17,10 @@ class ProgramBatch:
 
     def __init__(self, trees: Sequence[Tree], alphabet: Alphabet) -> None:
         source, standard = to_source(trees, alphabet), Shape(0)
-        room, slots = int(size_factors(source, alphabet).max()), max(1, int(source.slots().max()))
-        self.shape = Shape(-(-slots // _SLOTS) * _SLOTS, standard.rows * room, standard.temporaries * room)
+        size_factor, slots = int(size_factors(source, alphabet).max()), max(1, int(source.slots().max()))
+        self.shape = Shape(
+            -(-slots // _SLOTS) * _SLOTS, standard.rows * size_factor, standard.temporaries * size_factor
+        )
         self.programs = assemble(source, alphabet, self.shape)
         self.interpreter = Interpreter(alphabet, self.shape.temporaries, curved=False)
 

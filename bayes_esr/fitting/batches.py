@@ -17,10 +17,10 @@ _WORK_PER_CALL = 2e7  # values of f; keeps a call well under a second, so that C
 
 
 class Plan(NamedTuple):
-    """How programs with a given number of slots and need of room are run."""
+    """How programs with a given number of slots and size factor are run."""
 
     width: int  # the slots that the kernel has, which may be more
-    room: int  # likewise: see `size_factors`
+    size_factor: int  # likewise: see `size_factors`
     lanes: int
     steps: int
 
@@ -46,12 +46,12 @@ def run_batches(
     threads: int,
 ) -> None:
     """Calls `run` on batches that together hold every program. `work` is that of one evaluation."""
-    slots, rooms, standard = source.slots(), size_factors(source, alphabet), Shape(0)
+    slots, factors, standard = source.slots(), size_factors(source, alphabet), Shape(0)
     first: list[Batch] = []
     later: list[Batch] = []
-    for count, room in sorted({*zip(slots.tolist(), rooms.tolist())}, reverse=True):
-        plan, index = plan_for(count, room), np.flatnonzero((slots == count) & (rooms == room))
-        shape = Shape(plan.width, standard.rows * plan.room, standard.temporaries * plan.room)
+    for count, size_factor in sorted({*zip(slots.tolist(), factors.tolist())}, reverse=True):
+        plan, index = plan_for(count, size_factor), np.flatnonzero((slots == count) & (factors == size_factor))
+        shape = Shape(plan.width, standard.rows * plan.size_factor, standard.temporaries * plan.size_factor)
         if compiling.in_lockstep():
             size = step = int(
                 np.clip(2 ** np.floor(np.log2(_LOCKSTEP_VALUES / (plan.lanes * work))), 1, _MOST_IN_LOCKSTEP)

@@ -118,22 +118,22 @@ class Engine:
         best = np.full(fits.theta.shape, np.nan) if incumbents is None else incumbents
         draws, nuisances = cache(round_.draws), self._nuisance_starts(round_)
 
-        def plan_for(slots: int, room: int) -> Plan:
+        def plan_for(slots: int, size_factor: int) -> Plan:
             lanes = 1 if not slots else 32 if self.work <= _SMALL else 8
             steps = _STEPS.get(slots, _MORE_STEPS) * round_.length * (2 if lanes == 8 else 1)
-            return Plan(slots if round_.is_long and slots <= 6 else _even(slots), room, lanes, round(steps))
+            return Plan(slots if round_.is_long and slots <= 6 else _even(slots), size_factor, lanes, round(steps))
 
         def run(batch: Batch) -> None:
             (width, _, lanes, steps), shape, count = batch.plan, batch.shape, np.int32(len(batch.members))
-            roomy = shape._replace(slots=_roomy(width))
-            programs = batch.programs(source, self.alphabet, roomy)
+            for_starts = shape._replace(slots=_starts_width(width))
+            programs = batch.programs(source, self.alphabet, for_starts)
             nuisance = nuisances[: POOL if width else 1]
             starts = np.broadcast_to(nuisance, (len(batch.filled), *nuisance.shape))
             if width:
-                key = ("starts", self._language, roomy, len(starts))
+                key = ("starts", self._language, for_starts, len(starts))
                 starter = partial(kernels.starts_kernel, self.alphabet, shape.temporaries)
-                incumbent = _widened(best[batch.filled], roomy.slots, 1)
-                theta = self._starts.call(key, starter, count, draws(roomy.slots, shape.rows), programs, incumbent)
+                incumbent = _widened(best[batch.filled], for_starts.slots, 1)
+                theta = self._starts.call(key, starter, count, draws(for_starts.slots, shape.rows), programs, incumbent)
                 starts = np.concatenate([np.asarray(theta)[..., :width], starts], axis=2)
             found = self.multistart_from(shape, lanes, count, np.int32(steps), _narrowed(programs, width), starts)
             fits.improve(batch.members, found.narrowed(fits.theta.shape[1]))
@@ -217,12 +217,14 @@ class Engine:
                 for index, *fields in zip(batch.members[rows], *parts):
                     results[index] = Polished(*fields)
 
-        def plan_for(slots: int, room: int) -> Plan:
+        def plan_for(slots: int, size_factor: int) -> Plan:
             if self.work > 8 * _SMALL:
-                return Plan(_even(max(slots, 1)), room, 1, steps)
+                return Plan(_even(max(slots, 1)), size_factor, 1, steps)
             # This kernel is slow to compile and quick to run, so two sizes serve nearly everything.
             return (
-                Plan(4, 1, 1, steps) if slots <= 4 and room == 1 else Plan(_even(max(slots, 8)), max(room, 4), 1, steps)
+                Plan(4, 1, 1, steps)
+                if slots <= 4 and size_factor == 1
+                else Plan(_even(max(slots, 8)), max(size_factor, 4), 1, steps)
             )
 
         run_batches(run, source, self.alphabet, plan_for, self.work, self.threads)
@@ -237,7 +239,7 @@ def _even(slots: int) -> int:
     return slots + -slots % (2 if slots <= 8 else 8)
 
 
-def _roomy(slots: int) -> int:
+def _starts_width(slots: int) -> int:
     """Round a number of slots up for the kernel of starts, which is cheap enough to have only three sizes."""
     return 4 if slots <= 4 else 8 if slots <= 8 else 32
 
