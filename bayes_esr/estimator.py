@@ -74,7 +74,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator):
     """Exhaustive symbolic regression. The settings that are not listed here are those of `search`.
 
     Args:
-        average: predict the mean over all functions, weighted by probability, rather than the best one.
+        average: predict the mean over all functions, weighted as in `Results.predict`, rather than the best one.
         random_state: the search's seed.
 
     Attributes:

@@ -22,7 +22,7 @@ class Model(FittedFunction):
     @cached_property
     def goodness(self) -> Goodness:
         """The chi-squared of this function, with its degrees of freedom and `p_value`. It needs the data."""
-        return goodness_of_fit(self.candidate, self.scorer)
+        return goodness_of_fit(self.candidate, self.analysis)
 
     @property
     def converged(self) -> bool:

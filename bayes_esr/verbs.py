@@ -24,7 +24,7 @@ from bayes_esr.likelihoods.arrays import as_floats
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import in_background, seldom_collecting
 from bayes_esr.progress import Progress
-from bayes_esr.scoring import FunctionPrior, Scorer
+from bayes_esr.scoring import Analysis, FunctionPrior
 from bayes_esr.scoring.audit import audited, warm_up
 from bayes_esr.searching.checkpoint import Checkpoint, identity
 from bayes_esr.searching.evolution.evolving import Evolving
@@ -79,22 +79,22 @@ def search(
     check_whole_numbers(max_complexity=(max_complexity, 1), seed=(seed, 0), effort=(effort, 1))
     check_whole_numbers(max_parameters=(max_parameters or 0, 0))
     schedule = Schedule(seed, effort)
-    scorer = Scorer(
+    analysis = Analysis(
         likelihood, settings.operators, criterion, function_prior, parameter_prior, schedule, constants=constants
     )
-    fitter = scorer.fitter
+    fitter = analysis.fitter
     check_size(settings.operators, fitter.domain, max_complexity)
     runner = run_here if executor is None else Remote(executor)
     if checkpoint is not None:
-        runner = Checkpoint(checkpoint, identity(settings, scorer, effort), runner)
-    with Progress(progress) as bar, in_background(partial(warm_up, scorer)):
+        runner = Checkpoint(checkpoint, identity(settings, analysis, effort), runner)
+    with Progress(progress) as bar, in_background(partial(warm_up, analysis)):
         if progress and is_long(settings.operators, fitter, max_complexity):
             bar.say(str(forecast(settings.operators, fitter, max_complexity, effort)))
         bar.stage("Listing the functions")
         library = load_library(settings.operators, max_complexity, fitter.domain)
         screening = screen(library, library.classes(max_parameters), fitter, schedule, bar, runner)
         strategies: list[Strategy] = [Exhaustive(screening), *[Snapping()] * bool(snap)]
-        return Results.of(run_strategies(strategies, scorer, Ranking(), bar), settings.scored_by(scorer), scorer)
+        return Results.of(run_strategies(strategies, analysis, Ranking(), bar), settings.scored_by(analysis), analysis)
 
 
 def estimate(likelihood: Likelihood, operators: Operators = "core", max_complexity: int = 8) -> Estimate:
@@ -129,17 +129,17 @@ def fit(
     """
     check_whole_numbers(seed=(seed, 0))
     own = resolve_operators(["core", *operators])
-    scorer = Scorer(likelihood, own, criterion, function_prior, parameter_prior, Schedule(seed), False, constants)
-    tree = parse(formula, likelihood.variables, own, scorer.constants)
-    scorer = scorer.including([tree])
+    analysis = Analysis(likelihood, own, criterion, function_prior, parameter_prior, Schedule(seed), False, constants)
+    tree = parse(formula, likelihood.variables, own, analysis.constants)
+    analysis = analysis.including([tree])
     if start is None:
-        optimum = fit_thoroughly(scorer.fitter, tree, scorer.schedule)
+        optimum = fit_thoroughly(analysis.fitter, tree, analysis.schedule)
     else:
-        optimum = fit_nearest(scorer.fitter, tree, _start_vector(start, parameter_names(tree)))
-    best = scorer.score([optimum])[0]
+        optimum = fit_nearest(analysis.fitter, tree, _start_vector(start, parameter_names(tree)))
+    best = analysis.score([optimum])[0]
     if snap:
-        best = min([best, *snap_constants([best], scorer)], key=lambda each: each.score)
-    model = Model(audited([best], scorer)[0], scorer.domain, scorer)
+        best = min([best, *snap_constants([best], analysis)], key=lambda each: each.score)
+    model = Model(audited([best], analysis)[0], analysis.domain, analysis)
     for caution in cautions(model, model.goodness):
         warnings.warn(caution, stacklevel=3)
     return model
@@ -178,8 +178,8 @@ def evolve(
         raise ValueError(f"time_limit must be a positive, finite number of seconds, got {time_limit!r}.")
     strategy = Evolving(results.settings, int(max_complexity), time_limit, generations, int(seed), snap, simplify)
     with Progress(progress) as bar:
-        ranking = run_strategies([strategy], results.scorer, results.ranking, bar)
-    return Results.of(ranking, results.settings, results.scorer)
+        ranking = run_strategies([strategy], results.analysis, results.ranking, bar)
+    return Results.of(ranking, results.settings, results.analysis)
 
 
 def load(

@@ -13,7 +13,7 @@ from bayes_esr.expressions import resolve_operators
 from bayes_esr.fitting.schedule import Schedule
 from bayes_esr.library import load_library
 from bayes_esr.progress import Progress
-from bayes_esr.scoring import Scorer
+from bayes_esr.scoring import Analysis
 from bayes_esr.searching.leaders import Exhaustive
 from bayes_esr.searching.ranking import Ranking
 from bayes_esr.searching.screening import screen
@@ -22,9 +22,6 @@ LEADERS = 300
 WITHOUT = {
     "nothing": {},
     "`follow_up`": {"follow_up": 0},
-    "`by_fit_alone`": {"by_fit_alone": 0},
-    "`hard_rounds`": {"hard_rounds": 0},
-    "`simplest`": {"simplest": 0},
     "`local_rounds`": {"local_rounds": 0},
     "`restart_rounds`": {"restarted": 0},
 }
@@ -33,10 +30,10 @@ WITHOUT = {
 def run(likelihood, max_complexity, schedule):
     """The -log L and the score of each class that is refined, and the CPU seconds."""
     operators, began = resolve_operators("core"), time.process_time()
-    scorer = Scorer(likelihood, operators, schedule=schedule)
-    library = load_library(operators, max_complexity, scorer.domain)
-    screening = screen(library, library.classes(), scorer.fitter, schedule, Progress())
-    rows = Exhaustive(screening).search(scorer, Ranking(), Progress()).rows
+    analysis = Analysis(likelihood, operators, schedule=schedule)
+    library = load_library(operators, max_complexity, analysis.domain)
+    screening = screen(library, library.classes(), analysis.fitter, schedule, Progress())
+    rows = Exhaustive(screening).search(analysis, Ranking(), Progress()).rows
     return {row.head: (row.score, row.neg_log_likelihood) for row in rows}, time.process_time() - began
 
 

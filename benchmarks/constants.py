@@ -73,7 +73,7 @@ def numerology(draws=1000):
                 replace(model.candidate, theta=np.array([a]), errors=np.array([a * precision]), parameter_cost=1e3)
                 for a in amplitudes[: draws if precision > 1e-7 else draws // 5]
             ]
-            rates.append(np.mean([any(propose(row, model.scorer)) for row in rows]))
+            rates.append(np.mean([any(propose(row, model.analysis)) for row in rows]))
         print(f"Precision {precision:.0e}: {rates[0]:.1%} of U(1, 10), {rates[1]:.1%} of log U(0.01, 100) (target: 2%)")
 
 
@@ -83,7 +83,7 @@ def cost():
     began = time.process_time()
     plain = esr.search(likelihood, max_complexity=10, snap=False, progress=False)
     searched = time.process_time()
-    results = plain.including(snap_constants(plain.ranking.leaders, plain.scorer))
+    results = plain.including(snap_constants(plain.ranking.leaders, plain.analysis))
     share = (time.process_time() - searched) / (searched - began)
     print(f"Snapping adds {share:.1%} to {searched - began:.1f} CPU s at complexity 10 (target: 15%)")
     print(f"The chronometers' winner: {results.best.formula} (target: a0*x*x)")

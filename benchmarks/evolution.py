@@ -65,13 +65,13 @@ def compare(names, seconds, seed, against_operon):
         likelihood, truth = problem(name)
         peers.warm_up(likelihood, UNARY, SEEDED, MAX_COMPLEXITY)
         results, spent = peers.run_ours(likelihood, UNARY, SEEDED, MAX_COMPLEXITY, seconds, seed)
-        best, scorer = results.best, results.scorer
-        true = "" if truth is None else f"; true {peers.best_scores([truth], scorer)[0][0]:.1f} ({complexity(truth)})"
+        best, analysis = results.best, results.analysis
+        true = "" if truth is None else f"; true {peers.best_scores([truth], analysis)[0][0]:.1f} ({complexity(truth)})"
         print(f"{name}: ours {best.score:.1f} ({best.complexity} nodes, {spent:.1f} s){true}")
         print(f"    {best.formula}", flush=True)
         if against_operon:
             trees, spent = peers.run_operon(likelihood, UNARY, MAX_COMPLEXITY, seconds, seed)
-            theirs, tree, _ = peers.best_scores(trees, scorer)[0]
+            theirs, tree, _ = peers.best_scores(trees, analysis)[0]
             outcomes.append(best.score < theirs + TIE)
             print(f"    Operon {theirs:.1f} ({complexity(tree)} nodes, {spent:.1f} s)")
             print(f"    {to_text(tree, results.domain)}", flush=True)

@@ -48,14 +48,14 @@ def warm_up(likelihood, unary, seeded, longest):
     results = esr.search(likelihood, ["core", *unary], seeded, progress=False)
     esr.evolve(results, max_complexity=longest, generations=1, snap=False, progress=False)
     tree = parse(" + ".join(f"a{i}" for i in range(8)), likelihood.variables)
-    fit_from(results.scorer.fitter, [tree], [np.ones(8)])
+    fit_from(results.analysis.fitter, [tree], [np.ones(8)])
 
 
 def run_ours(likelihood, unary, seeded, longest, seconds, seed=0):
     """An exhaustive search to `seeded` nodes, then evolution to `longest` for the rest of the time."""
     began = time.process_time()
     results = esr.search(likelihood, ["core", *unary], seeded, seed=seed, progress=False)
-    evolution = Evolution(results.ranking, results.settings, results.scorer, longest, seed, snap=True, simplify=True)
+    evolution = Evolution(results.ranking, results.settings, results.analysis, longest, seed, snap=True, simplify=True)
     left = seconds - (time.process_time() - began)
     results = results.including(evolution.run(max(left, 0.1), None, Progress(), time.process_time))
     return results, time.process_time() - began
@@ -116,9 +116,9 @@ def freed(tree):
     return [(number_parameters(each), np.array(parameter_values(each))) for each in spellings.values()]
 
 
-def long_score(tree, theta, scorer):
+def long_score(tree, theta, analysis):
     """The description length as screening estimates it. Exact Hessians of over 8 parameters are slow to compile."""
-    likelihood, alphabet = scorer.likelihood, Alphabet(scorer.domain.names, tuple(BUILT_IN.values()))
+    likelihood, alphabet = analysis.likelihood, Alphabet(analysis.domain.names, tuple(BUILT_IN.values()))
     columns = dict(zip(likelihood.variables, likelihood.x.T))
     names = parameter_names(tree)
 
@@ -136,11 +136,11 @@ def long_score(tree, theta, scorer):
     return len(fit.fun) / 2 * math.log(2 * math.pi * math.e * variance) + costs
 
 
-def best_scores(trees, scorer):
+def best_scores(trees, analysis):
     """Each tree's score after refitting, with the tree and its parameters, best first."""
     starts = [min(freed(tree), key=lambda start: NodeCount().tree_cost(start[0])) for tree in trees]
     short = [(tree, theta) for tree, theta in starts if len(theta) <= 8]
-    fitted = fit_from(scorer.fitter, [tree for tree, _ in short], [theta for _, theta in short])
-    scores = [(row.score, row.tree, row.theta) for row in scorer.score(fitted)]
-    scores += [(long_score(tree, theta, scorer), tree, theta) for tree, theta in starts if len(theta) > 8]
+    fitted = fit_from(analysis.fitter, [tree for tree, _ in short], [theta for _, theta in short])
+    scores = [(row.score, row.tree, row.theta) for row in analysis.score(fitted)]
+    scores += [(long_score(tree, theta, analysis), tree, theta) for tree, theta in starts if len(theta) > 8]
     return sorted(scores, key=lambda row: row[0])

@@ -111,19 +111,19 @@ def contest(name, noise):
         peers.warm_up(likelihood, UNARY, seeded, LONGEST)
         _WARM.add(shape)
     results, spent = peers.run_ours(likelihood, UNARY, seeded, LONGEST, SECONDS)
-    best, scorer = results.best.candidate, results.scorer
+    best, analysis = results.best.candidate, results.analysis
     answers = {"ours": (best.score, best.tree, best.theta, spent)}
     for method, run in (("Operon", peers.run_operon), ("eggp", peers.run_eggp)):
         trees, spent = run(likelihood, UNARY, LONGEST, SECONDS)
-        answers[method] = (*peers.best_scores(trees, scorer)[0], spent)
+        answers[method] = (*peers.best_scores(trees, analysis)[0], spent)
     outcomes = {
         m: (score, is_law(tree, theta, name, likelihood), spent) for m, (score, tree, theta, spent) in answers.items()
     }
 
     law, theta = with_parameters(LAWS[name][0], likelihood.variables)
-    _, *simplest = peers.best_scores([typed], scorer)[0]
-    rows = scorer.score(fit_from(scorer.fitter, [law, simplest[0]], [theta, np.array(simplest[1])]))
-    snapped = [each for row in rows for each in snap_constants([row], scorer)]
+    _, *simplest = peers.best_scores([typed], analysis)[0]
+    rows = analysis.score(fit_from(analysis.fitter, [law, simplest[0]], [theta, np.array(simplest[1])]))
+    snapped = [each for row in rows for each in snap_constants([row], analysis)]
     rows += [each for each in snapped if is_law(each.tree, each.theta, name, likelihood)]
     own = min([row.score for row in rows] + [score for score, found, _ in outcomes.values() if found])
     inside = any(results._search.library.classify(tree) is not None for tree in (law, simplest[0]))

@@ -144,7 +144,7 @@ def test_a_shape_is_averaged_as_a_shape(name, tmp_path):
 def normalisation_of(formula, likelihood, start):
     model = esr.fit(formula, likelihood, start=start)
     ranges = np.stack([likelihood.x.min(axis=0), likelihood.x.max(axis=0)], axis=1)
-    return model, from_likelihood([model.candidate], model.scorer, ranges)
+    return model, from_likelihood([model.candidate], model.analysis, ranges)
 
 
 def test_errors_pass_through_the_normalisation():

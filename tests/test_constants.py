@@ -129,7 +129,7 @@ def test_random_amplitudes_are_left_alone(quad, precision):
         replace(model.candidate, theta=np.array([a]), errors=np.array([a * precision]), parameter_cost=1e3)
         for a in np.random.default_rng(1).uniform(1, 10, 500)
     ]
-    assert np.mean([any(propose(row, model.scorer)) for row in rows]) <= 0.02
+    assert np.mean([any(propose(row, model.analysis)) for row in rows]) <= 0.02
 
 
 def test_a_search_adds_snapped_rows_and_keeps_the_others(chronometer_results):

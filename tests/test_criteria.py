@@ -14,7 +14,7 @@ from scipy import integrate, stats
 import bayes_esr as esr
 from bayes_esr.expressions import parse, resolve_operators
 from bayes_esr.fitting.restarts import fit_from
-from bayes_esr.scoring import CRITERIA, Scorer
+from bayes_esr.scoring import CRITERIA, Analysis
 
 CORE = resolve_operators("core")
 BOX = dist.Uniform(0, 1e4)
@@ -115,21 +115,21 @@ NUMBERS = st.builds(lambda sign, decade: sign * 10**decade, st.sampled_from([1, 
 
 @settings(max_examples=40)
 @given(st.sampled_from(REDUNDANT), st.lists(NUMBERS, min_size=3, max_size=3))
-def test_no_redundant_parameter_improves_a_score(scorers, pair, start):
+def test_no_redundant_parameter_improves_a_score(analyses, pair, start):
     """Wherever on its ridge the fit happens to stop, and even before the longer function's own cost."""
     lean, padded = (parse(formula, ("x",), CORE) for formula in pair)
     counts = [sum(f"a{i}" in formula for i in range(3)) for formula in pair]
     starts = [np.ones(counts[0]), np.array(start[: counts[1]])]
-    optima = fit_from(scorers[0].fitter, [lean, padded], starts)
-    for scorer in scorers:
-        plain, redundant = scorer.score(optima)
+    optima = fit_from(analyses[0].fitter, [lean, padded], starts)
+    for analysis in analyses:
+        plain, redundant = analysis.score(optima)
         assert redundant.score > plain.score
         assert redundant.score - redundant.function_cost > plain.score - plain.function_cost - 1e-4
 
 
 @pytest.fixture(scope="module")
-def scorers(quad):
-    return [Scorer(quad, CORE, name) for name in CRITERIA]
+def analyses(quad):
+    return [Analysis(quad, CORE, name) for name in CRITERIA]
 
 
 @pytest.mark.parametrize("criterion", ["laplace", "fbf"])

@@ -65,17 +65,17 @@ def test_verify_flags_where_laplace_fails(roots):
     # The last has a second mode, at a0 = -2 - 1, that is no mirror image.
     formulas = {"a0*x*x": [4], "a0*a0*x*x": [2], "(a0 + 1)**2*x*x": [1]}
     models = [esr.fit(formula, roots, start=start, criterion="laplace") for formula, start in formulas.items()]
-    table = verify([model.candidate for model in models], models[0].scorer, 0.25, Sampling())
+    table = verify([model.candidate for model in models], models[0].analysis, 0.25, Sampling())
     assert list(table.verdict) == ["agree", "agree", "disagree"]
     assert list(table.laplace_log_z) == pytest.approx([model.function_cost - model.score for model in models])
     assert list(table.difference) == pytest.approx(list(table.laplace_log_z - table.nested_log_z))
-    unsure = verify([models[0].candidate], models[0].scorer, 0.01, Sampling())
+    unsure = verify([models[0].candidate], models[0].analysis, 0.01, Sampling())
     assert list(unsure.verdict) == ["inconclusive"]
 
 
 def test_the_numpyro_model_has_the_samplers_default_prior(roots):
     model, normal = esr.fit("a0*a1**x", roots), np.array([0.3, -0.2, 0, 0])
-    density = Density([model.candidate], model.scorer)
+    density = Density([model.candidate], model.analysis)
     member = density.members[0]
     with jax.enable_x64(True):
         theta, jacobian = density.values(member, normal)[:2], jax.jacfwd(density.values, 1)(member, normal)[:2, :2]
@@ -99,7 +99,7 @@ def test_the_numpyro_model_is_the_samplers_density(roots):
     model = esr.fit("a0*x**a1", roots, start=[4, 2], parameter_prior="as-written")
     theta, widths = np.array([3.5, 2.2]), 3 * np.array([*model.parameters.values()])
     likelihood = stats.norm.logpdf(Y, np.sqrt(3.5 * X**2.2), 0.3).sum()
-    density = Density([model.candidate], model.scorer)
+    density = Density([model.candidate], model.analysis)
     with jax.enable_x64(True):
         joint = float(log_density(model.to_numpyro(), (), {}, dict(zip(model.parameters, theta)))[0])
         undefined = float(log_density(model.to_numpyro(), (), {}, {"a0": -1.0, "a1": 2.0})[0])

@@ -167,9 +167,13 @@ def test_a_fork_works_before_jax_starts_and_afterwards_names_spawn(run_script):
         in_a_fork("round(fit('a*x', data).parameters['a'])")
         model = fit("a*x", data)
         in_a_fork("fit('a*x', data)", "esr.search(data)", "esr.estimate(data)", "model.evidence()", "jnp.cos(x)")
+        calls = "model.simulate()", "model.to_jax()(x)", "esr.Gaussian(x, x, 1, predict=lambda f: f(x) ** 2).padded()"
+        for call in calls:  # the operations that a parent has compiled can hang a child too
+            eval(call)
+        in_a_fork(*calls)
         in_a_fork("round(model.predict([1.0]).item())")
     """
-    assert run_script(script).splitlines() == ["[2]", str([True] * 5), "[2]"]
+    assert run_script(script).splitlines() == ["[2]", str([True] * 5), str([True] * 3), "[2]"]
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="only Linux lists a process's threads")

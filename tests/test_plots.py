@@ -8,7 +8,7 @@ import pytest
 import bayes_esr as esr
 from bayes_esr.expressions import parse
 from bayes_esr.expressions.elementary import magnitude
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def _close_figures():
 
 def model_of(formula, theta, likelihood, **nuisance):
     """With the parameters given rather than fitted, which needs no compiling."""
-    scorer, ones = Scorer(likelihood, ()), np.ones(len(theta))
+    analysis, ones = Analysis(likelihood, ()), np.ones(len(theta))
     tree = parse(formula, likelihood.variables)
     candidate = Candidate(
         tree,
@@ -34,7 +34,7 @@ def model_of(formula, theta, likelihood, **nuisance):
         "ok",
         nuisance,
     )
-    return esr.Model(candidate, scorer.fitter.domain, scorer)
+    return esr.Model(candidate, analysis.domain, analysis)
 
 
 def dots(ax):

@@ -151,6 +151,15 @@ def test_overflow_never_improves_a_score():
         assert row.neg_log_likelihood > plain.neg_log_likelihood - 1e-6 and row.score > plain.score
 
 
+def test_a_free_amplitude_does_not_drift_to_where_slopes_overflow():
+    likelihood = esr.Gaussian(X, 2**1.7 + 0.1 * noise(), 0.1, predict=lambda f: f(2 * X) / f(X))
+    best, redundant = search(likelihood, 5).best, esr.fit("a0*x**a1", likelihood, start=[1, 1.7])
+    assert best.formula == "x**a0" and best.errors["a0"] == pytest.approx(
+        0.1 / 30**0.5 / 2**1.7 / math.log(2), rel=0.02
+    )
+    assert redundant.errors["a1"] == pytest.approx(best.errors["a0"], rel=1e-3)
+
+
 def test_underflow_counts_only_where_it_is_right():
     x = np.geomspace(0.1, 2000, 30)
     with np.errstate(over="ignore"):
@@ -223,8 +232,8 @@ def test_a_phase_lies_within_a_turn_and_costs_the_same_anywhere():
 
 def test_a_phase_of_many_turns_is_reduced():
     x = np.linspace(0, 40, 60)
-    scorer = esr.fit("sin(w*x + p)", esr.Gaussian(x, np.sin(1.3 * x + 0.7), 0.05)).scorer
-    (optimum,) = refine([Proposal(parse("sin(w*x + p)"), np.array([1.3, 0.7 + 2e13 * np.pi]))], scorer)
+    analysis = esr.fit("sin(w*x + p)", esr.Gaussian(x, np.sin(1.3 * x + 0.7), 0.05)).analysis
+    (optimum,) = refine([Proposal(parse("sin(w*x + p)"), np.array([1.3, 0.7 + 2e13 * np.pi]))], analysis)
     assert optimum.theta == pytest.approx([1.3, 0.7], abs=1e-4)
 
 

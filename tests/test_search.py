@@ -79,9 +79,9 @@ def test_each_leading_row_has_the_best_score_of_its_members(operators, low):
             members[results.ranking.position_of_class(head)].append(tree)
     for position, row in enumerate(results[:20]):
         trees = members[position]
-        starts = best_starts(results.scorer.fitter, trees, Schedule(), 3)
-        fits = results.scorer.score(
-            refine([Proposal(tree, *start) for tree, start in zip(trees, starts)], results.scorer)
+        starts = best_starts(results.analysis.fitter, trees, Schedule(), 3)
+        fits = results.analysis.score(
+            refine([Proposal(tree, *start) for tree, start in zip(trees, starts)], results.analysis)
         )
         assert min(fit.neg_log_likelihood for fit in fits) > row.neg_log_likelihood - 1e-3
         same_curve = [fit for fit in fits if fit.neg_log_likelihood < row.neg_log_likelihood + 1e-6]

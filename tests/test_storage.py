@@ -209,7 +209,7 @@ def test_a_katz_prior_survives_and_an_own_prior_is_asked_for(quad_results, quad,
     results = quad_results.rerank(function_prior=esr.Katz(["a0*x", "a0 + x*x", "a0/x"], order=2))
     results.save(path)
     tree = results.best.tree
-    assert esr.load(path, quad).scorer.function_prior.tree_cost(tree) == pytest.approx(results.best.function_cost)
+    assert esr.load(path, quad).analysis.function_prior.tree_cost(tree) == pytest.approx(results.best.function_cost)
 
     class Own(NodeCount):
         pass
@@ -218,7 +218,7 @@ def test_a_katz_prior_survives_and_an_own_prior_is_asked_for(quad_results, quad,
     assert esr.load(path).best.formula == quad_results.best.formula
     with pytest.raises(ValueError, match="function_prior="):
         esr.load(path, quad)
-    assert isinstance(esr.load(path, quad, function_prior=Own()).scorer.given_prior, Own)
+    assert isinstance(esr.load(path, quad, function_prior=Own()).analysis.given_prior, Own)
 
 
 def test_a_file_from_another_library_is_renumbered(quad_results, saved, quad, tmp_path):

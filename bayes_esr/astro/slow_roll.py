@@ -146,13 +146,13 @@ def observables(model: "Model") -> Observables:
     if likelihood is None:
         raise ValueError(f"The model must be fitted to inflation(), not to a {type(model.likelihood).__name__}.")
     # Through the interpreter, so that one compilation serves every row of a table.
-    scorer = model.scorer.including([model.tree])
-    batch, theta = ProgramBatch([model.tree], scorer.fitter.alphabet), model.candidate.theta
+    analysis = model.analysis.including([model.tree])
+    batch, theta = ProgramBatch([model.tree], analysis.fitter.alphabet), model.candidate.theta
 
     def kernel(program: Any, theta: Array) -> Observables:
         return likelihood.observables(batch.interpreter.function(program, theta, 0 * theta))
 
-    found = scorer.fitter.run_compiled(("slow roll", batch.shape), kernel, batch.program(0), batch.padded(theta))
+    found = analysis.fitter.run_compiled(("slow roll", batch.shape), kernel, batch.program(0), batch.padded(theta))
     return likelihood._checked(found)
 
 

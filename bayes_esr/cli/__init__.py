@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 from bayes_esr.cli.commands import app
+from bayes_esr.machine import exit_if_busy
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except ValueError as error:
         _fail(str(error))
+    finally:
+        exit_if_busy()
 
 
 def _warn(message: Warning | str, *_: object, **__: object) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import bayes_esr as esr
+from bayes_esr.machine import double_precision
 
 if TYPE_CHECKING:
     from bayes_esr.likelihoods import Likelihood
@@ -23,7 +24,6 @@ def file_and_name(plugin: str) -> tuple[str, str]:
 def load_plugin(plugin: str) -> "Likelihood":
     """Run the user's file, as Python would, and take from it a likelihood or a function that returns one."""
     import cloudpickle
-    import jax
 
     from bayes_esr.fitting.checks import check_likelihood
 
@@ -36,7 +36,7 @@ def load_plugin(plugin: str) -> "Likelihood":
     cloudpickle.register_pickle_by_value(module)  # a cluster's workers cannot import it
     sys.path.insert(0, str(path.parent))
     try:
-        with jax.enable_x64(True), redirect_stdout(sys.stderr):
+        with double_precision(), redirect_stdout(sys.stderr):
             spec.loader.exec_module(module)
             if not hasattr(module, name):
                 found = [key for key, value in vars(module).items() if isinstance(value, esr.Likelihood)]

@@ -37,7 +37,7 @@ def plot_model(
     """The function over the data, with its residuals below."""
     if model.status == "undefined":
         raise ValueError(f"{model.formula} is undefined on the data, so there is nothing to draw.")
-    x_values = model.likelihood.x.T if model._scorer else None
+    x_values = model.likelihood.x.T if model._analysis else None
     ranges = None if x_values is None else [(column.min(), column.max()) for column in x_values]
     return _draw_fits(_views(model, ranges, x, data), [model], [_BEST], model, residuals, ax)[0, 0]
 
@@ -269,7 +269,7 @@ def _draw_slopes(ax: Axes, ends: Sequence[Any], shift: float, colour: str, label
 
 
 def _views(reference: FittedFunction, ranges: Any, x: Any, data: bool) -> list[View]:
-    panels = reference.likelihood.panels() if data and reference._scorer else []
+    panels = reference.likelihood.panels() if data and reference._analysis else []
     return data_views(panels, reference, x) if panels else function_views(reference, ranges, x)
 
 

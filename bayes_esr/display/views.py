@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayes_esr.likelihoods import Function, Panel
 from bayes_esr.likelihoods.arrays import as_vector
 from bayes_esr.likelihoods.units import label as with_unit
+from bayes_esr.machine import double_precision
 from bayes_esr.results.function import FittedFunction
 
 _GRID = 256  # points on a smooth curve
@@ -47,9 +47,9 @@ def expected(panel: Panel, model: FittedFunction) -> np.ndarray:
 
 
 def _evaluate(curve: Callable[..., Any], model: FittedFunction) -> np.ndarray:
-    exact = model.scorer.exact(model.candidate)  # a screened row has no nuisances
+    exact = model.analysis.exact(model.candidate)  # a screened row has no nuisances
     f = Function.of(exact.tree, model.domain.names, dict(zip(model.parameters, exact.theta)), model.domain.units)
-    with jax.enable_x64(True):
+    with double_precision():
         return np.array(curve(f, **exact.nuisance))
 
 

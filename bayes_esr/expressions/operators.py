@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from bayes_esr.expressions.elementary import exponential, log_abs, namespace, power, quotient
+from bayes_esr.machine import double_precision
 
 Role = Literal["term", "factor", "base", "exponent"]
 SUM_PRECEDENCE, PRODUCT_PRECEDENCE, SIGN_PRECEDENCE, POWER_PRECEDENCE, CALL_PRECEDENCE = range(5)
@@ -74,7 +75,7 @@ class Operator:
         """Call `apply`. NumPy arrays give a float64 NumPy array, even if it is written in JAX."""
         if BUILT_IN.get(self.name) is self or namespace(*args) is not np:
             return self.apply(*args)
-        with jax.enable_x64(True):
+        with double_precision():
             return np.array(self.apply(*map(jax.numpy.asarray, args)))
 
     @property
@@ -87,7 +88,7 @@ class Operator:
         gradient = jax.jit(jax.grad(lambda args: self.apply(*args).sum()))
 
         def slopes(_: np.ndarray, *args: np.ndarray) -> list[np.ndarray]:
-            with jax.enable_x64(True):
+            with double_precision():
                 return [np.asarray(slope) for slope in gradient(list(np.broadcast_arrays(*args)))]
 
         return self.slopes or slopes

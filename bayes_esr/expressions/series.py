@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import jax
 
 from bayes_esr.expressions import Call, Operator, Parameter, Tree, Variable
+from bayes_esr.machine import double_precision
 
 _LENGTHS = (2, 4, 8)  # terms kept; more are needed only where leading ones cancel
 _BUDGET = 50_000  # comparisons of scales in one expansion, which bounds its time
@@ -221,7 +222,7 @@ class SeriesAlgebra:
         large, constants, small = zip(*map(self.split, args))
         if any(large):
             raise _Undecided
-        with jax.enable_x64(True):
+        with double_precision():
             value, slopes = jax.value_and_grad(lambda point: operator.apply(*point))([float(c) for c in constants])
         terms = _constant(float(value))
         for slope, step in zip(slopes, small):

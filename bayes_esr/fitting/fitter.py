@@ -23,6 +23,7 @@ from bayes_esr.fitting.checks import Trial, check_likelihood
 from bayes_esr.fitting.engine import Engine, Fits, Round
 from bayes_esr.fitting.periodogram import Peaks, Periodogram
 from bayes_esr.likelihoods import Likelihood
+from bayes_esr.machine import double_precision
 
 _SKETCHED, _FEW = 128, 16  # points
 
@@ -37,7 +38,7 @@ class Fitter:
         self.peaks: dict[bytes, Peaks] = {}  # of the periodogram, for each coordinate that has been searched
         self._kernels = Kernels()
         self.full = Engine(likelihood, self.alphabet, trial.work)
-        with jax.enable_x64(True):
+        with double_precision():
             stand_in = likelihood.stand_in()
         self.surrogate = (
             self.full if stand_in is None else Engine(stand_in, self.alphabet, check_likelihood(stand_in).work)
@@ -46,6 +47,11 @@ class Fitter:
     @property
     def has_surrogate(self) -> bool:
         return self.surrogate is not self.full
+
+    @cached_property
+    def shows_the_function(self) -> bool:
+        """Whether the data are rough values of f itself."""
+        return self.likelihood.sketch() is not None
 
     @cached_property
     def sample(self) -> np.ndarray:

@@ -23,7 +23,6 @@ _MULTISTART_TOLERANCE = 2e-3  # nats
 _POLISH_TOLERANCE = 1e-10
 
 
-@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Polished")
 class Polished(NamedTuple):
     """An optimum. Its curvatures are per step along each column of `basis`, and per unit of a nuisance's coordinate."""
 

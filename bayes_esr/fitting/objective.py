@@ -1,7 +1,6 @@
 """The cost that the optimiser lowers, -log L, with its gradient and curvature at one position."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,6 @@ Family = Callable[[Array, Array, Array], Function]
 _MOST_FUSED = 6  # columns whose products are summed in one pass
 
 
-@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.QuadraticModel")
 class QuadraticModel(NamedTuple):
     """A quadratic model of the cost. Each parameter is measured in units of its own size."""
 

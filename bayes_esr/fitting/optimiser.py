@@ -5,7 +5,6 @@ shows that it will not reach the best cost so far, gives way to the next start i
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +19,7 @@ LARGEST = 1e306  # the greatest size of a parameter, or of its reciprocal
 _FIRST_DAMPING = 1e-2
 _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e7
 _LONGEST_STRIDE = 12.0  # e-folds of a parameter in one step, and more for one that is already far from 1
+_ROUNDING = 3e-15  # of a slope, relative to the greatest
 _PATIENCE = 6.0  # steps at its recent decrease within which a lane must reach the leader
 
 
@@ -44,7 +44,6 @@ class State(NamedTuple):
     parametrisation: Array  # which parameters step in their logarithms: 0 none, 1 the scales, 2 all
 
 
-@partial(jax.export.register_namedtuple_serialization, serialized_name="bayes_esr.Solution")
 class Solution(NamedTuple):
     position: Array
     local: QuadraticModel
@@ -144,7 +143,10 @@ def _solve(local: QuadraticModel, damping: Array, held: Array) -> Array:
     """
     size = len(local.gradient)
     diagonal = jnp.abs(jnp.stack([local.curvature[k, k] for k in range(size)]))
-    free = (diagonal > 0) & (diagonal < jnp.inf) & ~held
+    # A parameter that the likelihood ignores has a curvature of rounding error, and would otherwise drift without
+    # bound.
+    is_finite = diagonal < jnp.inf
+    free = is_finite & (diagonal > _ROUNDING**2 * jnp.max(jnp.where(is_finite, diagonal, 0), axis=0)) & ~held
     system = jnp.where(free[:, None] & free, local.curvature, 0)
     system = jnp.where(jnp.eye(size, dtype=bool)[..., None], jnp.where(free, diagonal * (1 + damping), 1), system)
     system = jnp.concatenate([system, jnp.where(free, -local.gradient, 0)[:, None]], axis=1)

@@ -15,6 +15,7 @@ from jax import Array
 
 from bayes_esr.backend.compiling import compile_kernel
 from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.machine import double_precision
 
 _TREND_DEGREE = 3
 _OVERSAMPLING = 5  # frequencies across one peak
@@ -62,7 +63,7 @@ class Periodogram:
             slope, linear = jax.linearize(jax.grad(log_prob), values)
             return slope, jax.vmap(linear, 1, 1)(trend)
 
-        with jax.enable_x64(True):
+        with double_precision():
             args = np.full(len(points), self._level), trend
             found = compile_kernel(derivatives, *args)(*args)
         slope, change = (np.nan_to_num(np.asarray(each), posinf=0, neginf=0) for each in found)

@@ -15,11 +15,9 @@ class Schedule:
         effort: multiplies every number of rounds.
         widths: of the screening's later rounds, which take the leading classes. Each is a share of the classes
             with parameters, a least number and a greatest.
-        by_fit_alone: the share of such a round's places that go by -log L, for the sake of other criteria.
         watched: the leading classes. A better optimum among them shows that others may be missing.
         follow_up, follow_up_budget, most_rounds: limit the rounds that follow such a discovery. The first is in fits
             for each class with parameters.
-        hard_rounds: for the watched classes with three or more parameters, and for the `simplest` share of all.
         local_rounds: from starts close around the leaders' fits (basin hopping).
         member_rounds: for each other parametrisation of a class that is refined.
         restart_rounds, restarted, restart_budget: on all the data, for the leaders of a screening on a surrogate.
@@ -36,13 +34,10 @@ class Schedule:
         (0.05, 400, 40_000),
         (0.01, 200, 5000),
     )
-    by_fit_alone: float = 0.2
     watched: int = 150
     follow_up: float = 4
     follow_up_budget: float = 1e8
     most_rounds: int = 20
-    hard_rounds: int = 16
-    simplest: float = 0.004
     local_rounds: int = 2
     member_rounds: int = 2
     restart_rounds: int = 3

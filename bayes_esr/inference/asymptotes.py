@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from numbers import Integral
 
-import jax
 import numpy as np
 
 from bayes_esr.expressions import Domain, evaluate, parameter_names
 from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.expressions.series import limit
 from bayes_esr.likelihoods.arrays import as_floats
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.machine import double_precision
+from bayes_esr.scoring import Analysis, Candidate
 
 _STEP = 1e-6  # in log(x), for the slope at an edge
 
@@ -80,7 +80,7 @@ class Asymptotes:
 def asymptotes(
     candidate: Candidate,
     domain: Domain,
-    scorer: Scorer | None,
+    analysis: Analysis | None,
     *,
     edges: Sequence[float] | None = None,
     at: Mapping[str, float] | None = None,
@@ -98,13 +98,13 @@ def asymptotes(
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, got {level!r}.")
     if not isinstance(draws, Integral) or draws < 2:
         raise ValueError(f"draws must be a whole number, at least 2, got {draws!r}.")
-    if edges is None and scorer is not None:
-        column = scorer.likelihood.x[:, domain.names.index(free[0])]
+    if edges is None and analysis is not None:
+        column = analysis.likelihood.x[:, domain.names.index(free[0])]
         edges = column.min(), column.max()
     ends = None if edges is None else as_floats("edges", edges, units.get(free[0]))
     if ends is not None and (ends.shape != (2,) or ends[0] > ends[1]):
         raise ValueError(f"edges must be the lowest and the highest x, got {edges!r}.")
-    fit = candidate if scorer is None else scorer.exact(candidate)
+    fit = candidate if analysis is None else analysis.exact(candidate)
     names = parameter_names(fit.tree)
 
     def far(at_infinity: bool, thetas: np.ndarray) -> np.ndarray:
@@ -116,7 +116,7 @@ def asymptotes(
     def near(x: float, thetas: np.ndarray) -> np.ndarray:
         values = {name: np.float64(value) for name, value in held.items()} | dict(zip(names, thetas.T))
         points = x * np.exp([[-_STEP], [0], [_STEP]])
-        with jax.enable_x64(True), np.errstate(all="ignore"):  # a user's own operator is written in JAX
+        with double_precision(), np.errstate(all="ignore"):  # a user's own operator is written in JAX
             below, value, above = np.broadcast_to(evaluate(fit.tree, values | {free[0]: points}), (3, len(thetas)))
             return np.stack([value, (above - below) / (2 * _STEP * value)], axis=1)
 

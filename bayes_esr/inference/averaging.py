@@ -31,7 +31,8 @@ from bayes_esr.inference.weights import systematic, tiers, without_lightest
 from bayes_esr.likelihoods import Function
 from bayes_esr.likelihoods.function import columns_in
 from bayes_esr.limits import check_whole_numbers
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.machine import double_precision
+from bayes_esr.scoring import Analysis, Candidate
 from bayes_esr.searching.ranking import Ranking
 
 Rows = Sequence[Candidate] | Ranking
@@ -56,7 +57,7 @@ def predict(
     candidates: Rows,
     weights: np.ndarray,
     domain: Domain,
-    scorer: Scorer | None,
+    analysis: Analysis | None,
     x: Any,
     level: float = 0.9,
     normalisation: Normalisation = _AS_IT_IS,
@@ -64,7 +65,7 @@ def predict(
     """The model-averaged f, with a band that holds it with probability `level`.
 
     The band is that of the curve: it leaves out the noise of a new measurement. At each point, functions that
-    are undefined there are left out. The result is the same with or without the `scorer`.
+    are undefined there are left out. The result is the same with or without the `analysis`.
     """
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.9 for a 90% band, got {level!r}.")
@@ -109,7 +110,7 @@ def derived(
     candidates: Rows,
     weights: np.ndarray,
     domain: Domain,
-    scorer: Scorer | None,
+    analysis: Analysis | None,
     fn: Callable[[Function], Any],
     draws: int = 4000,
     seed: int = 0,
@@ -130,9 +131,9 @@ def derived(
         raise ValueError(f"derived takes a function of f, such as lambda f: f(1.0), got {fn!r}.")
     if method not in ("linear", "nuts"):
         raise ValueError(f'method must be "linear" or "nuts", got {method!r}.')
-    if method == "nuts" and scorer is None:
+    if method == "nuts" and analysis is None:
         raise ValueError('method="nuts" needs the data. Open the results with load(path, likelihood).')
-    random, exact = np.random.default_rng(seed), scorer if method == "nuts" else None
+    random, exact = np.random.default_rng(seed), analysis if method == "nuts" else None
 
     def sample(weights: np.ndarray) -> np.ndarray:
         chosen = systematic(weights, draws, random.random())
@@ -146,7 +147,7 @@ def derived(
 
             theta = np.concatenate([batch.padded(each) for each in parameter_draws(rows, counts, exact, seed)])
             steps = np.zeros_like(theta)
-        with jax.enable_x64(True):
+        with double_precision():
             curve = partial(_drawn_curve, batch.interpreter, normalisation)
             found = _apply(fn, curve, domain, batch.program(owner[order]), theta[order], steps[order])
         return mended(found, weights[chosen[order]]) if found.dtype.kind in "fc" else found

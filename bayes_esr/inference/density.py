@@ -18,14 +18,15 @@ from bayes_esr.fitting.polishing import polish
 from bayes_esr.fitting.uncertainty import uncertainties
 from bayes_esr.inference.prior_maps import PriorMap
 from bayes_esr.likelihoods import Function, Likelihood
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.machine import double_precision
+from bayes_esr.scoring import Analysis, Candidate
 from bayes_esr.scoring.laplace import Expansion
 from bayes_esr.scoring.parameter_priors import natural_priors
 
 _MISSED = 5  # nats below the best fit, beside one for each dimension, at which a run has not found its peak
 
 
-def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
+def numpyro_model(candidate: Candidate, analysis: Analysis) -> Callable[..., None]:
     """Return a model with a site for each parameter and nuisance, and the factor "log_likelihood".
 
     It computes in the caller's precision: call ``numpyro.enable_x64()`` first.
@@ -33,7 +34,7 @@ def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
     import numpyro
     import numpyro.distributions as dist
 
-    density, likelihood = Density([candidate], scorer), scorer.likelihood
+    density, likelihood = Density([candidate], analysis), analysis.likelihood
     names, widths = parameter_names(candidate.tree), density.members[0].widths.tolist()
 
     def model() -> None:
@@ -49,14 +50,14 @@ def numpyro_model(candidate: Candidate, scorer: Scorer) -> Callable[..., None]:
     return model
 
 
-def checked(candidate: Candidate, scorer: Scorer) -> Candidate:
+def checked(candidate: Candidate, analysis: Analysis) -> Candidate:
     """Return the candidate's exact fit, if it has a posterior."""
     if candidate.status != "undefined":
-        candidate = scorer.including([candidate.tree]).exact(candidate)
-    formula = to_text(candidate.tree, scorer.fitter.domain)
+        candidate = analysis.including([candidate.tree]).exact(candidate)
+    formula = to_text(candidate.tree, analysis.domain)
     if candidate.status == "undefined":
         raise ValueError(f"{formula} is undefined on the data, so it has no posterior.")
-    for name in set(parameter_names(candidate.tree)) & set(scorer.likelihood.nuisance):
+    for name in set(parameter_names(candidate.tree)) & set(analysis.likelihood.nuisance):
         raise ValueError(f"{name!r} names both a parameter of {formula} and a nuisance. Rename the parameter.")
     return candidate
 
@@ -84,13 +85,13 @@ class Density:
     Use the methods that take a position only within `run`.
     """
 
-    def __init__(self, candidates: Sequence[Candidate], scorer: Scorer) -> None:
-        self.scorer = scorer.including([each.tree for each in candidates])
-        self.candidates = [checked(each, self.scorer) for each in candidates]
-        self.laplace, fitter = scorer.laplace, self.scorer.fitter
+    def __init__(self, candidates: Sequence[Candidate], analysis: Analysis) -> None:
+        self.analysis = analysis.including([each.tree for each in candidates])
+        self.candidates = [checked(each, self.analysis) for each in candidates]
+        self.laplace, fitter = analysis.laplace, self.analysis.fitter
         self.prior = self.laplace.prior
         self.batch = ProgramBatch([each.tree for each in self.candidates], fitter.alphabet)
-        self.slots, self.nuisance = self.batch.shape.slots, scorer.likelihood.nuisance
+        self.slots, self.nuisance = self.batch.shape.slots, analysis.likelihood.nuisance
         self.size = self.slots + len(self.nuisance)
         self.optima, self.members = self._optima(), []
         self.spreads = uncertainties(self.optima)
@@ -109,7 +110,7 @@ class Density:
 
     def _optima(self) -> list[Optimum]:
         """Return the candidates' own fits, with their Hessians."""
-        fits, fitter = self.candidates, self.scorer.fitter
+        fits, fitter = self.candidates, self.analysis.fitter
         free = fitter.full.objective.free
         nuisance = np.array([[self.nuisance[name].coordinate(each.nuisance[name]) for name in free] for each in fits])
         optima = polish(fitter, [each.tree for each in fits], [each.theta for each in fits], nuisance, steps=1)
@@ -119,7 +120,7 @@ class Density:
     def expansions(self) -> list[Expansion]:
         """Laplace's Gaussian for each posterior."""
         return self.laplace.expansions(
-            self.optima, self.spreads, self.scorer.modes(self.optima, self.spreads, self.laplace)
+            self.optima, self.spreads, self.analysis.modes(self.optima, self.spreads, self.laplace)
         )
 
     @cached_property
@@ -133,7 +134,7 @@ class Density:
         if not mode.is_defined:
             return -np.inf
         measured = {name: spec.measurement for name, spec in self.nuisance.items() if spec.measurement is not None}
-        with jax.enable_x64(True):
+        with double_precision():
             return -mode.fit.cost - sum(float(prior.log_prob(mode.nuisance[name])) for name, prior in measured.items())
 
     def is_near_peak(self, index: int, log_likelihood: float) -> bool:
@@ -149,8 +150,8 @@ class Density:
 
     def run(self, kernel: Callable[..., Any], settings: tuple[Any, ...], *args: Any) -> Any:
         """Return ``kernel(self, *settings, *args)``, which is compiled once for each setting, prior and shape."""
-        key = (type(self).__name__, kernel, settings, self.batch.shape, self.scorer.parameter_prior)
-        return self.scorer.fitter.run_compiled(key, partial(kernel, self, *settings), *args)
+        key = (type(self).__name__, kernel, settings, self.batch.shape, self.analysis.parameter_prior)
+        return self.analysis.fitter.run_compiled(key, partial(kernel, self, *settings), *args)
 
     def priors(self) -> list[Any]:
         """Return the prior of each coordinate."""
@@ -210,4 +211,4 @@ class Density:
         return self.log_likelihood_at(member, self.values(member, position))
 
     def log_likelihood_at(self, member: Member, values: Array) -> Array:
-        return defined_log_prob(self.scorer.fitter.full.objective.likelihood, *self.arguments(member, values))
+        return defined_log_prob(self.analysis.fitter.full.objective.likelihood, *self.arguments(member, values))

@@ -13,7 +13,7 @@ from bayes_esr.inference.density import Density
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import cores, parallel_map
 from bayes_esr.progress import Progress
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,9 +38,9 @@ class Sampling(NamedTuple):
     seed: int = 0
 
 
-def evidence(candidate: Candidate, scorer: Scorer, sampling: Sampling) -> Evidence:
+def evidence(candidate: Candidate, analysis: Analysis, sampling: Sampling) -> Evidence:
     """Return the evidence of one function, under the priors that `laplace` uses. It holds no function prior."""
-    [(result, reached)] = _sample(Density([candidate], scorer), sampling, Progress())
+    [(result, reached)] = _sample(Density([candidate], analysis), sampling, Progress())
     if math.isnan(result.log_z):
         raise ValueError("The likelihood is undefined on nearly all of the prior. Give a narrower parameter_prior.")
     if not reached:
@@ -49,7 +49,7 @@ def evidence(candidate: Candidate, scorer: Scorer, sampling: Sampling) -> Eviden
 
 
 def verify(
-    candidates: Sequence[Candidate], scorer: Scorer, tolerance: float, sampling: Sampling, progress: bool = False
+    candidates: Sequence[Candidate], analysis: Analysis, tolerance: float, sampling: Sampling, progress: bool = False
 ) -> "pd.DataFrame":
     """Return each function's log Z by both methods, under the same priors.
 
@@ -66,7 +66,7 @@ def verify(
         return pd.DataFrame(columns=list(COLUMNS))
     with Progress(progress) as bar:
         bar.stage("Finding the modes")
-        density, rows = Density([each for _, each in defined], scorer), []
+        density, rows = Density([each for _, each in defined], analysis), []
         approximations = list(map(density.laplace.log_z, density.expansions, density.optima))
         sampled = _sample(density, sampling, bar)
     for index, ((log_z, error), reached) in enumerate(sampled):
@@ -77,7 +77,7 @@ def verify(
         elif abs(difference) > max(tolerance, 3 * error) and (reached or difference < 0):
             verdict = "disagree"
         rank, candidate = defined[index]
-        rows.append((rank, to_text(candidate.tree, scorer.fitter.domain), laplace, log_z, error, difference, verdict))
+        rows.append((rank, to_text(candidate.tree, analysis.domain), laplace, log_z, error, difference, verdict))
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayes_esr.inference.density import Density, numpyro_model
 from bayes_esr.inference.nested import Run, defined_draws, next_key
+from bayes_esr.machine import double_precision
 
 
 def load() -> Callable[..., Run]:
@@ -32,8 +33,8 @@ def load() -> Callable[..., Run]:
         settings = {"num_live_points": live_points, "max_samples": 400 * live_points}
         if steps is not None:
             settings["s"] = math.ceil(steps / density.dimensions(index))
-        sampler = NestedSampler(numpyro_model(density.candidates[index], density.scorer), constructor_kwargs=settings)
-        with jax.enable_x64(True):
+        sampler = NestedSampler(numpyro_model(density.candidates[index], density.analysis), constructor_kwargs=settings)
+        with double_precision():
             sampler.run(jax.random.wrap_key_data(jax.numpy.asarray(next_key(random))))
             results = sampler._results  # NumPyro only prints the evidence
             highest = results.log_L_samples[: results.total_num_samples].max()

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -17,8 +16,8 @@ from bayes_esr.fitting import curvature
 from bayes_esr.inference.density import Density, Member
 from bayes_esr.inference.nested import next_key
 from bayes_esr.limits import check_whole_numbers
-from bayes_esr.machine import cores
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.machine import parallel_map
+from bayes_esr.scoring import Analysis, Candidate
 
 _BLOCK = 100  # transitions in one compiled call, so that Ctrl-C is prompt and any length shares the code
 _WARMUP, _ACCEPT, _THINNING = 500, 0.9, 2
@@ -28,7 +27,7 @@ _WORST_R_HAT, _MOST_DIVERGING = 1.05, 0.01
 
 def posterior(
     candidate: Candidate,
-    scorer: Scorer,
+    analysis: Analysis,
     draws: int = 1000,
     warmup: int = _WARMUP,
     chains: int = 4,
@@ -44,16 +43,15 @@ def posterior(
     check_whole_numbers(draws=(draws, 4), warmup=(warmup, 1), chains=(chains, 1), seed=(seed, 0))
     if not isinstance(target_accept, float) or not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1, got {target_accept!r}.")
-    density = Density([candidate], scorer)
-    names, formula = parameter_names(candidate.tree), to_text(candidate.tree, scorer.fitter.domain)
+    density = Density([candidate], analysis)
+    names, formula = parameter_names(candidate.tree), to_text(candidate.tree, analysis.domain)
     if not density.dimensions(0):
         raise ValueError(f"{formula} has no parameter and the likelihood no nuisance, so there is nothing to sample.")
     import arviz
 
     start = _start(density, 0)
-    with ThreadPoolExecutor(cores()) as pool:
-        chain = partial(_chain, density, 0, start, draws, warmup, target_accept)
-        each = list(pool.map(chain, [(seed, number) for number in range(chains)]))
+    chain = partial(_chain, density, 0, start, draws, warmup, target_accept)
+    each = parallel_map(chain, [(seed, number) for number in range(chains)])
     stats = {name: np.stack([one[name] for one in each]) for name in each[0]}
     values = stats.pop("values")
     columns = np.concatenate([_folded(density, 0, values), values[..., density.slots :]], axis=-1)
@@ -63,7 +61,7 @@ def posterior(
         "sample_stats": stats,
     }
     if pointwise is None:
-        pointwise = chains * draws * scorer.likelihood.n_data <= _MOST_POINTWISE
+        pointwise = chains * draws * analysis.likelihood.n_data <= _MOST_POINTWISE
     if pointwise:
         rows = values.reshape(-1, density.size)
         blocks = np.resize(rows, (-(-len(rows) // _BLOCK), _BLOCK, density.size))
@@ -73,17 +71,18 @@ def posterior(
     return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
 
 
-def parameter_draws(candidates: Sequence[Candidate], counts: np.ndarray, scorer: Scorer, seed: int) -> list[np.ndarray]:
+def parameter_draws(
+    candidates: Sequence[Candidate], counts: np.ndarray, analysis: Analysis, seed: int
+) -> list[np.ndarray]:
     """Return that many draws of each function's parameters."""
-    density = Density(candidates, scorer)
+    density = Density(candidates, analysis)
     starts = [_start(density, index) for index in range(len(candidates))]
 
     def one(index: int) -> np.ndarray:
         chain = _chain(density, index, starts[index], _THINNING * counts[index], _WARMUP, _ACCEPT, (seed, index))
         return chain["values"][::_THINNING, : len(candidates[index].theta)]
 
-    with ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(one, range(len(candidates))))
+    return parallel_map(one, range(len(candidates)))
 
 
 def _start(density: Density, index: int) -> tuple[np.ndarray, np.ndarray]:
@@ -190,7 +189,7 @@ def _advance(density: Density, warmup: int, target_accept: float, member: Member
 def _pointwise(density: Density, member: Member, rows: Array) -> Array | None:
     def terms(values: Array) -> Array | None:
         f, nuisance = density.arguments(member, values)
-        return density.scorer.likelihood.pointwise_log_prob(f, **nuisance)
+        return density.analysis.likelihood.pointwise_log_prob(f, **nuisance)
 
     return lax.map(terms, rows)
 

@@ -10,7 +10,7 @@ from bayes_esr.expressions import Call, Constant, Domain, Tree, evaluate, nodes,
 from bayes_esr.expressions.operators import ADD, BUILT_IN, MULTIPLY
 from bayes_esr.fitting.optimum import curves
 from bayes_esr.fitting.polishing import descend
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 
 Point = tuple[float, ...]
 Ranges = Sequence[Sequence[float]]
@@ -54,19 +54,19 @@ class Normalisation(NamedTuple):
         return level + shape * (1 if self.one is None else references[-1] - level)
 
 
-def from_likelihood(leaders: Sequence[Candidate], scorer: Scorer, ranges: Ranges) -> Normalisation:
+def from_likelihood(leaders: Sequence[Candidate], analysis: Analysis, ranges: Ranges) -> Normalisation:
     """Test whether the leading functions fit as well when doubled or halved, or shifted by their own spread.
 
     The nuisances are fitted again, so one that absorbs the change counts, unless its prior resists.
     """
-    fitter = scorer.fitter
+    fitter = analysis.fitter
     varying = ((row, _spread(curves(row.tree, row.theta, fitter))) for row in leaders if row.status != "undefined")
     rows = list(islice((each for each in varying if each[1]), _TRIED))
     if not rows:
         return Normalisation()
     trees = [tree for row, spread in rows for tree in _changed(row, spread)]
-    fitter = scorer.including(trees).fitter
-    specs, free = scorer.likelihood.nuisance, fitter.full.objective.free
+    fitter = analysis.including(trees).fitter
+    specs, free = analysis.likelihood.nuisance, fitter.full.objective.free
     starts = [[np.log(row.nuisance[n]) if specs[n].logarithmic else row.nuisance[n] for n in free] for row, _ in rows]
     optima = descend(fitter, trees, [np.empty(0)] * len(trees), np.repeat(starts, len(trees) // len(rows), axis=0))
     costs = np.array([each.fit.cost for each in optima]).reshape(len(rows), -1)

@@ -25,7 +25,7 @@ class Surrogate(Density):
 
     def __init__(self, exact: Density, index: int) -> None:
         vars(self).update(vars(exact))
-        fitter, best = self.scorer.fitter, exact.optima[index]
+        fitter, best = self.analysis.fitter, exact.optima[index]
         self.exact, self.surrogate = exact, fitter.surrogate.objective.likelihood
         round_ = fitter.round(length=3)._replace(is_local=True)
         own = fitter.surrogate.multistart(fitter.source([best.tree]), round_, best.theta[None]).theta[0, : best.count]
@@ -49,7 +49,7 @@ class Surrogate(Density):
 
 def run(density: Density, index: int, live_points: int, steps: int | None, seed: tuple[int, ...]) -> nested.Run:
     """Run nested sampling on the surrogate, or on the likelihood itself if that saves little or misleads."""
-    fitter = density.scorer.fitter
+    fitter = density.analysis.fitter
     is_usable = density.modes[index].is_defined and set(fitter.surrogate.likelihood.nuisance) <= set(density.nuisance)
     if is_usable and fitter.full.work > _LEAST_SAVING * fitter.surrogate.work:
         surrogate = Surrogate(density, index)

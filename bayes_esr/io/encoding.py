@@ -11,6 +11,7 @@ import numpy as np
 from bayes_esr.expressions import Call, Constant, Number, Operator, Parameter, Tree, Variable, evaluate, nodes
 from bayes_esr.expressions.operators import BUILT_IN
 from bayes_esr.expressions.tree import is_constant
+from bayes_esr.machine import double_precision
 from bayes_esr.scoring.parameter_priors import AS_WRITTEN
 from bayes_esr.scoring.priors import FunctionPrior, NodeCount
 
@@ -60,7 +61,7 @@ def encode_operators(operators: Sequence[Operator], trees: Sequence[Tree]) -> di
     calls = [node for tree in trees for node in nodes(tree) if isinstance(node, Call)]
     own = {op.name: op for op in (*operators, *(call.operator for call in calls)) if BUILT_IN.get(op.name) is not op}
     encoded = {}
-    with jax.enable_x64(True):
+    with double_precision():
         for name, op in own.items():
             points = [pair[: op.arity] for pair in zip(_SAMPLED, _SAMPLED[1:] + _SAMPLED[:1])]
             fixed = (call.args for call in calls if call.operator.name == name and is_constant(call))
@@ -71,7 +72,7 @@ def encode_operators(operators: Sequence[Operator], trees: Sequence[Tree]) -> di
 
 
 def _apply(op: Operator, points: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True), np.errstate(all="ignore"):
+    with double_precision(), np.errstate(all="ignore"):
         return np.asarray(op.apply(*points.T))
 
 
@@ -153,5 +154,5 @@ def decode_parameter_prior(encoded: Mapping[str, Any]) -> Any:
             return decode_parameter_prior(value)
         return np.array(value) if isinstance(value, list) else value
 
-    with jax.enable_x64(True):
+    with double_precision():
         return family(**{name: argument(value) for name, value in encoded["arguments"].items()})

@@ -27,7 +27,7 @@ from bayes_esr.io.provenance import check_same_data
 from bayes_esr.io.saving import COSTS, FITS, FORMAT, PLAIN, VERSION
 from bayes_esr.likelihoods import Likelihood
 from bayes_esr.results.table import Saved
-from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
+from bayes_esr.scoring import Analysis, Candidate, FunctionPrior
 from bayes_esr.scoring.audit import Goodness
 from bayes_esr.scoring.parameter_priors import AS_WRITTEN
 from bayes_esr.searching.ranking import Ranking, Screened
@@ -43,7 +43,7 @@ def read_results(
     operators: Iterable[Operator],
     function_prior: FunctionPrior | None,
     parameter_prior: Any,
-) -> tuple[Ranking, Settings, Domain, Goodness, Scorer | None, Saved]:
+) -> tuple[Ranking, Settings, Domain, Goodness, Analysis | None, Saved]:
     """Return the parts of saved results. `load` describes the arguments."""
     path = Path(path).expanduser()
     header, arrays = _read(path)
@@ -57,7 +57,7 @@ def read_results(
         settings, domain, goodness, ranking = _decode(header, arrays, known)
         origin, fit_nuisance = header["provenance"], header["fit_nuisance"]
         normalisation = _normalisation(header["normalisation"], domain)
-    scorer = None
+    analysis = None
     if likelihood is not None:
         check_likelihood(likelihood)
         check_same_data(likelihood, origin["data"], ranking.leaders)
@@ -65,7 +65,7 @@ def read_results(
             _prior("function_prior", origin, function_prior, encoding.decode_function_prior),
             _prior("parameter_prior", origin, parameter_prior, encoding.decode_parameter_prior),
         )
-        scorer = Scorer(
+        analysis = Analysis(
             likelihood,
             settings.operators,
             settings.criterion,
@@ -73,10 +73,10 @@ def read_results(
             Schedule(settings.seed, settings.effort),
             constants=settings.constants,
         ).including([each.tree for each in ranking.leaders])
-        ranking = _with_present_nuisances(ranking, fit_nuisance, scorer)
+        ranking = _with_present_nuisances(ranking, fit_nuisance, analysis)
     lacks_operators = any(known[name] not in (given.get(name), BUILT_IN.get(name)) for name in own)
     saved = Saved(origin, {"own_operators": own, "fit_nuisance": fit_nuisance}, lacks_operators, normalisation)
-    return ranking, settings, domain, goodness, scorer, saved
+    return ranking, settings, domain, goodness, analysis, saved
 
 
 @contextmanager
@@ -201,9 +201,9 @@ def _candidate(row: Mapping[str, Any], known: Mapping[str, Operator]) -> Candida
     )
 
 
-def _with_present_nuisances(ranking: Ranking, saved: list[str], scorer: Scorer) -> Ranking:
+def _with_present_nuisances(ranking: Ranking, saved: list[str], analysis: Analysis) -> Ranking:
     """With a column for each nuisance that screening fits today. A new one is at its starting value."""
-    screened, objective = ranking.screened, scorer.fitter.surrogate.objective
+    screened, objective = ranking.screened, analysis.fitter.surrogate.objective
     nuisance = np.tile(objective.start, (len(screened.heads), 1))
     for column, name in enumerate(objective.free):
         if name in saved:

@@ -7,7 +7,6 @@ from importlib.metadata import version
 from itertools import permutations
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayes_esr import __version__
@@ -15,6 +14,7 @@ from bayes_esr.backend.compiling import compile_kernel
 from bayes_esr.expressions import Tree, complexity, parameter_names
 from bayes_esr.io.encoding import encode_function_prior, encode_parameter_prior
 from bayes_esr.likelihoods import Function, Likelihood
+from bayes_esr.machine import double_precision
 from bayes_esr.results.table import FunctionTable
 from bayes_esr.scoring import Candidate
 
@@ -27,7 +27,7 @@ def provenance(results: FunctionTable) -> dict[str, Any]:
     """Return the JSON records "versions", "data", "function_prior" and "parameter_prior"."""
     if results.saved:
         return results.saved.provenance
-    scorer, leaders = results.scorer, results.ranking.leaders
+    analysis, leaders = results.analysis, results.ranking.leaders
     # The simplest rows are the least touched by rounding, and their residuals show a change in the data best.
     defined = [row for row, each in enumerate(leaders) if np.isfinite(each.score)]
     varying = sorted(defined[1:], key=lambda row: (complexity(leaders[row].tree) < 3, complexity(leaders[row].tree)))
@@ -36,14 +36,14 @@ def provenance(results: FunctionTable) -> dict[str, Any]:
         "versions": {"bayes_esr": __version__, "python": platform.python_version()}
         | {name: version(name) for name in ("jax", "numpy", "scipy", "numpyro")},
         "data": {
-            **_outline(scorer.likelihood),
+            **_outline(analysis.likelihood),
             "ranges": results.data_ranges,
-            "sha256": _digest(scorer.likelihood),
+            "sha256": _digest(analysis.likelihood),
             "probe_rows": rows,
-            "probe_log_probs": _log_probs(scorer.likelihood, [leaders[row] for row in rows]).tolist(),
+            "probe_log_probs": _log_probs(analysis.likelihood, [leaders[row] for row in rows]).tolist(),
         },
-        "function_prior": encode_function_prior(scorer.given_prior),
-        "parameter_prior": encode_parameter_prior(scorer.parameter_prior),
+        "function_prior": encode_function_prior(analysis.given_prior),
+        "parameter_prior": encode_parameter_prior(analysis.parameter_prior),
     }
 
 
@@ -114,5 +114,5 @@ def _log_probs(likelihood: Likelihood, candidates: Sequence[Candidate]) -> np.nd
         return [log_prob(each.tree, *point) for each, point in zip(candidates, points)]
 
     points = [(each.theta, {name: np.float64(value) for name, value in each.nuisance.items()}) for each in candidates]
-    with jax.enable_x64(True):
+    with double_precision():
         return np.array(compile_kernel(every, points)(points))

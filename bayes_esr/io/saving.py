@@ -54,7 +54,7 @@ def _header(results: FunctionTable) -> dict[str, Any]:
         trees = [each.tree for leader in ranking.leaders for each in (leader, leader.shorter) if each]
         inherited = {
             "own_operators": encoding.encode_operators(settings.operators, trees),
-            "fit_nuisance": list(results.scorer.fitter.surrogate.objective.free),
+            "fit_nuisance": list(results.analysis.fitter.surrogate.objective.free),
         }
     return {
         "format": FORMAT,

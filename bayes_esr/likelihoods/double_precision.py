@@ -10,6 +10,7 @@ from jax import Array
 
 from bayes_esr.likelihoods.arrays import Points
 from bayes_esr.likelihoods.function import Function, split_columns
+from bayes_esr.machine import double_precision
 
 
 class DoublePrecision(Function):
@@ -47,7 +48,7 @@ def _rounded(compute: Callable[..., Array]) -> Callable[..., Array]:
 
     @jax.custom_jvp
     def rounded(*columns: Array) -> Array:
-        with jax.enable_x64(True):
+        with double_precision():
             values = compute(*(jnp.asarray(column, jnp.float64) for column in columns))
             if not isinstance(values, jax.core.Tracer):
                 _check_range(np.asarray(values))

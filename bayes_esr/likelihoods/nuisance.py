@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from bayes_esr.likelihoods.units import given_unit
+from bayes_esr.machine import double_precision
 
 if TYPE_CHECKING:  # NumPyro is slow to import
     from numpyro.distributions import Distribution
@@ -59,7 +60,7 @@ class Nuisance:
 
         if self.measurement is not None:
             return self.measurement
-        with jax.enable_x64(True):
+        with double_precision():
             return (dist.LogUniform if self.logarithmic else dist.Uniform)(self.low, self.high)
 
     @property
@@ -94,7 +95,7 @@ def checked_prior(name: str, prior: "Distribution") -> "Distribution":
     prior_range(name, prior)
     if isinstance(prior, dist.Delta | dist.MaskedDistribution):
         raise ValueError(f"{name} is a {type(prior).__name__}, which has no density. Give one such as Normal(0, 1).")
-    with jax.enable_x64(True):
+    with double_precision():
         prior = _rebuilt(name, prior)
     kind, (low, high) = type(prior).__name__, prior_range(name, prior)
     if isinstance(prior, dist.Uniform | dist.LogUniform):
@@ -103,7 +104,7 @@ def checked_prior(name: str, prior: "Distribution") -> "Distribution":
         try:
             draws = _draws(prior)
             finite = draws[np.isfinite(draws)]
-            with jax.enable_x64(True):
+            with double_precision():
                 is_sound = len(set(finite)) > 1 and np.isfinite(prior.log_prob(finite)).sum() > len(draws) / 2
         except NotImplementedError as error:
             raise ValueError(
@@ -113,7 +114,7 @@ def checked_prior(name: str, prior: "Distribution") -> "Distribution":
     if not is_sound:
         raise ValueError(
             f"{name} is a {kind} from {low:g} to {high:g} with no finite density. Check its arguments. If they are "
-            "beyond 1e-38 to 1e38, give them as Python numbers or build it under jax.enable_x64(True): in JAX's "
+            "beyond 1e-38 to 1e38, give them as Python numbers or build it under double_precision(): in JAX's "
             "32-bit mode they overflow."
         )
     return prior
@@ -148,7 +149,7 @@ def _rebuilt(name: str, prior: "Distribution") -> "Distribution":
 
 
 def _draws(prior: "Distribution") -> np.ndarray:
-    with jax.enable_x64(True):
+    with double_precision():
         return np.asarray(prior.sample(jax.random.key(0), (101,)))
 
 

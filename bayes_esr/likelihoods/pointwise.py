@@ -16,6 +16,7 @@ from jax import Array
 
 from bayes_esr.likelihoods.arrays import Points
 from bayes_esr.likelihoods.function import Function, split_columns
+from bayes_esr.machine import double_precision
 
 _ARITHMETIC = "abs add cbrt ceil clamp div floor integer_pow max min mul neg pow rem round rsqrt sign sqrt square sub"
 _FUNCTIONS = "acos acosh asin asinh atan atan2 atanh cos cosh exp exp2 expm1 log log1p logistic sin sinh tan tanh"
@@ -91,7 +92,7 @@ def pointwise_points(
             return None
         return _describe(traced, ["f", *(f"nuisance {name}" for name in keywords)], size)[0]
 
-    with jax.enable_x64(True):
+    with double_precision():
         try:
             chain = describe((rows,))
             if chain is None or chain != describe(()):

@@ -20,6 +20,7 @@ from bayes_esr.likelihoods.nuisance import Nuisance, Priors
 from bayes_esr.likelihoods.structure import Structure
 from bayes_esr.likelihoods.units import are_convertible, are_equal
 from bayes_esr.limits import check_whole_numbers
+from bayes_esr.machine import double_precision
 
 
 class Residuals(NamedTuple):
@@ -151,7 +152,7 @@ class Likelihood:
 
         starts = {name: np.float64(spec.start) for name, spec in self.nuisance.items()}
         try:
-            with jax.enable_x64(True):
+            with double_precision():
                 return jax.eval_shape(whitened, np.float64(1), starts).size == len(self.x)
         except (TypeError, AttributeError):  # `check_likelihood` meets the same fault, and names its fix
             return False

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-import jax
 import numpy as np
 
 from bayes_esr import inference
@@ -13,7 +12,8 @@ from bayes_esr.inference.asymptotes import Asymptotes, asymptotes
 from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.likelihoods.double_precision import DoublePrecision
 from bayes_esr.likelihoods.function import columns_in
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.machine import double_precision
+from bayes_esr.scoring import Analysis, Candidate
 
 if TYPE_CHECKING:
     import sympy
@@ -42,11 +42,11 @@ class FittedFunction:
         self,
         candidate: Candidate,
         domain: Domain,
-        scorer: Scorer | None,
+        analysis: Analysis | None,
         rank: int | None = None,
         probability: float | None = None,
     ) -> None:
-        self.candidate, self.domain, self._scorer = candidate, domain, scorer
+        self.candidate, self.domain, self._analysis = candidate, domain, analysis
         self.rank, self.probability = rank, probability
         self.tree: Tree = candidate.tree
         self.formula, self.complexity = to_text(self.tree, domain), complexity(self.tree)
@@ -60,17 +60,19 @@ class FittedFunction:
         self.exhaustive = candidate.origin in ("exhaustive", "snapped")
 
     @property
-    def scorer(self) -> Scorer:
-        return require_scorer(self._scorer).including([self.tree])
+    def analysis(self) -> Analysis:
+        return require_analysis(self._analysis).including([self.tree])
 
     @property
     def likelihood(self) -> Likelihood:
-        return require_scorer(self._scorer).likelihood
+        return require_analysis(self._analysis).likelihood
 
     @property
     def plainest(self) -> Self:
         """The same fitted function in the shortest spelling that the search met, with that spelling's own score."""
-        return self if self.candidate.shorter is None else type(self)(self.candidate.shorter, self.domain, self._scorer)
+        return (
+            self if self.candidate.shorter is None else type(self)(self.candidate.shorter, self.domain, self._analysis)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The model as a row of a table."""
@@ -118,13 +120,13 @@ class FittedFunction:
 
     def simulate(self, seed: int = 0) -> Likelihood:
         """The likelihood with mock data drawn from this model, ready for `search` or `fit`."""
-        with jax.enable_x64(True):
-            nuisance = self.scorer.exact(self.candidate).nuisance
+        with double_precision():
+            nuisance = self.analysis.exact(self.candidate).nuisance
             return self.likelihood.simulate(self.to_jax(), np.random.default_rng(seed), **nuisance)
 
     def to_numpyro(self) -> Callable[..., None]:
         """Return a NumPyro model of the parameters and nuisances, under the priors that `laplace` uses."""
-        return inference.numpyro_model(self.candidate, self.scorer)
+        return inference.numpyro_model(self.candidate, self.analysis)
 
     def posterior(
         self,
@@ -141,7 +143,7 @@ class FittedFunction:
             draws, warmup: for each chain.
             pointwise: whether to keep each measurement's log-likelihood. By default, unless that takes over 400 MB.
         """
-        return inference.posterior(self.candidate, self.scorer, draws, warmup, chains, seed, target_accept, pointwise)
+        return inference.posterior(self.candidate, self.analysis, draws, warmup, chains, seed, target_accept, pointwise)
 
     def evidence(
         self,
@@ -161,7 +163,7 @@ class FittedFunction:
             steps: slice steps to each new point. By default they grow with the parameters and the mirror modes.
         """
         return inference.evidence(
-            self.candidate, self.scorer, inference.Sampling(sampler, live_points, runs, steps, seed)
+            self.candidate, self.analysis, inference.Sampling(sampler, live_points, runs, steps, seed)
         )
 
     def derived(
@@ -171,7 +173,7 @@ class FittedFunction:
 
         Here f is the function itself, as in `predict`, even where the data fix only its shape.
         """
-        return inference.derived([self.candidate], np.ones(1), self.domain, self._scorer, fn, draws, seed, method)
+        return inference.derived([self.candidate], np.ones(1), self.domain, self._analysis, fn, draws, seed, method)
 
     def asymptotes(
         self,
@@ -191,11 +193,11 @@ class FittedFunction:
             draws: of the parameters, from the normal approximation to their posterior, for the bands.
         """
         return asymptotes(
-            self.candidate, self.domain, self._scorer, edges=edges, at=at, level=level, draws=draws, seed=seed
+            self.candidate, self.domain, self._analysis, edges=edges, at=at, level=level, draws=draws, seed=seed
         )
 
 
-def require_scorer(scorer: Scorer | None) -> Scorer:
-    if scorer is None:
+def require_analysis(analysis: Analysis | None) -> Analysis:
+    if analysis is None:
         raise ValueError("This needs the data. Open the results with load(path, likelihood).")
-    return scorer
+    return analysis

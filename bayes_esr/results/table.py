@@ -15,8 +15,8 @@ from bayes_esr.likelihoods import Function, Likelihood
 from bayes_esr.limits import check_whole_numbers
 from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
-from bayes_esr.results.function import FIELDS, FittedFunction, require_scorer
-from bayes_esr.scoring import Candidate, FunctionPrior, Scorer
+from bayes_esr.results.function import FIELDS, FittedFunction, require_analysis
+from bayes_esr.scoring import Analysis, Candidate, FunctionPrior
 from bayes_esr.scoring.audit import Goodness, audited, goodness_of_fit
 from bayes_esr.searching.lookup import FinishedSearch
 from bayes_esr.searching.ranking import Ranking, rounded
@@ -57,28 +57,28 @@ class FunctionTable(Generic[Row]):
         settings: Settings,
         domain: Domain,
         goodness: Goodness,
-        scorer: Scorer | None,
+        analysis: Analysis | None,
         saved: Saved | None = None,
     ) -> None:
         self.ranking, self.settings, self.domain, self.goodness = ranking, settings, domain, goodness
-        self._scorer, self.saved = scorer, saved
+        self._analysis, self.saved = analysis, saved
 
     @classmethod
-    def of(cls, ranking: Ranking, settings: Settings, scorer: Scorer) -> Self:
+    def of(cls, ranking: Ranking, settings: Settings, analysis: Analysis) -> Self:
         """Wrap a fresh ranking, with its winner's goodness of fit."""
-        return cls(ranking, settings, scorer.fitter.domain, goodness_of_fit(ranking.candidate(0), scorer), scorer)
+        return cls(ranking, settings, analysis.domain, goodness_of_fit(ranking.candidate(0), analysis), analysis)
 
     @property
-    def scorer(self) -> Scorer:
-        return require_scorer(self._scorer)
+    def analysis(self) -> Analysis:
+        return require_analysis(self._analysis)
 
     @property
     def likelihood(self) -> Likelihood:
-        return self.scorer.likelihood
+        return self.analysis.likelihood
 
     @property
     def has_likelihood(self) -> bool:
-        return self._scorer is not None
+        return self._analysis is not None
 
     @property
     def data_ranges(self) -> list[list[float]]:
@@ -89,7 +89,7 @@ class FunctionTable(Generic[Row]):
 
     @cached_property
     def _search(self) -> FinishedSearch:
-        return FinishedSearch(self.ranking, self.settings, self.domain, self._scorer)
+        return FinishedSearch(self.ranking, self.settings, self.domain, self._analysis)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_search"}
@@ -108,7 +108,7 @@ class FunctionTable(Generic[Row]):
     def _models(self, positions: Sequence[int]) -> list[Row]:
         return [
             self.row_type(
-                candidate, self.domain, self._scorer, position + 1, float(self.ranking.probabilities[position])
+                candidate, self.domain, self._analysis, position + 1, float(self.ranking.probabilities[position])
             )
             for position, candidate in zip(positions, self.ranking.candidates(positions))
         ]
@@ -155,9 +155,9 @@ class FunctionTable(Generic[Row]):
         tree = parse(formula, self.domain.names, self.settings.operators, self.settings.constants)
         if not self.has_likelihood and (position := self._search.position(tree)) is not None:
             return self[position]
-        scorer = self.scorer.including([tree])
-        candidate, position, probability = self._search.find(tree, scorer)
-        return self.row_type(candidate, self.domain, scorer, position + 1, probability)
+        analysis = self.analysis.including([tree])
+        candidate, position, probability = self._search.find(tree, analysis)
+        return self.row_type(candidate, self.domain, analysis, position + 1, probability)
 
     def rerank(
         self,
@@ -167,11 +167,11 @@ class FunctionTable(Generic[Row]):
         progress: bool = False,
     ) -> Self:
         """The same screening under another criterion or prior. Whatever is not given stays as it is."""
-        old = self.scorer
+        old = self.analysis
         given = (criterion, function_prior, parameter_prior)
         kept = (old.criterion.name, old.given_prior, old.parameter_prior)
         choices: list[Any] = [before if new is _KEEP else new for new, before in zip(given, kept)]
-        scorer = Scorer(
+        analysis = Analysis(
             old.likelihood,
             self.settings.operators,
             choices[0],
@@ -181,12 +181,14 @@ class FunctionTable(Generic[Row]):
             constants=old.constants,
         )
         with Progress(progress) as bar:
-            return self.of(*self._search.reranked(scorer, bar), scorer)
+            return self.of(*self._search.reranked(analysis, bar), analysis)
 
     def including(self, candidates: Sequence[Candidate]) -> Self:
         """Return these results with more rows, which must have been scored in the same way."""
         return self.of(
-            self.ranking.including(audited(candidates, self.scorer), self.scorer.fitter), self.settings, self.scorer
+            self.ranking.including(audited(candidates, self.analysis), self.analysis.fitter),
+            self.settings,
+            self.analysis,
         )
 
     @cached_property
@@ -194,9 +196,9 @@ class FunctionTable(Generic[Row]):
         """The points at which averages are fixed to 0 and to 1, where the data leave f's constant or factor free."""
         if self.saved and self.saved.normalisation is not None:
             return self.saved.normalisation
-        if self._scorer is None:
+        if self._analysis is None:
             return shapes.from_table(self.ranking.leaders, self.domain, self.data_ranges)
-        return shapes.from_likelihood(self.ranking.leaders, self._scorer, self.data_ranges)
+        return shapes.from_likelihood(self.ranking.leaders, self._analysis, self.data_ranges)
 
     def probability(
         self, predicate: Callable[[Row], bool], tolerance: float = NEGLIGIBLE, *, weights: str = "tempered"
@@ -231,7 +233,7 @@ class FunctionTable(Generic[Row]):
                 function's exact posterior, which needs the data.
             weights: as for `predict`.
         """
-        mixture = self.ranking, function_weights(self.ranking, weights), self.domain, self._scorer
+        mixture = self.ranking, function_weights(self.ranking, weights), self.domain, self._analysis
         return inference.derived(*mixture, fn, draws, seed, method, self.normalisation)
 
     def predict(self, x: Any, level: float = 0.9, *, weights: str = "tempered") -> inference.Prediction:
@@ -243,7 +245,7 @@ class FunctionTable(Generic[Row]):
             weights: "tempered", which charges a function a third of its extra cost so that the band covers, or
                 "score" for each row's own probability.
         """
-        mixture = self.ranking, function_weights(self.ranking, weights), self.domain, self._scorer
+        mixture = self.ranking, function_weights(self.ranking, weights), self.domain, self._analysis
         return inference.predict(*mixture, x, level, self.normalisation)
 
     def verify(
@@ -264,4 +266,4 @@ class FunctionTable(Generic[Row]):
         """
         check_whole_numbers(top=(top, 1))
         sampling = inference.Sampling(sampler, live_points, runs, steps, seed)
-        return inference.verify([model.candidate for model in self[:top]], self.scorer, tolerance, sampling, progress)
+        return inference.verify([model.candidate for model in self[:top]], self.analysis, tolerance, sampling, progress)

@@ -17,8 +17,8 @@ from bayes_esr.expressions import Parameter
 from bayes_esr.fitting.kernels import over_batch
 from bayes_esr.fitting.optimum import stacked
 from bayes_esr.likelihoods import Likelihood
+from bayes_esr.scoring.analysis import Analysis
 from bayes_esr.scoring.candidate import Candidate
-from bayes_esr.scoring.scorer import Scorer
 
 _BLOCK = 256  # rows in one compiled call
 _ROUNDING, _DISAGREEMENT = 1e-6, 0.05  # nats, beside one part in a million
@@ -47,44 +47,46 @@ class Goodness(NamedTuple):
         return self.p_value is not None and self.p_value < _BAD_FIT
 
 
-def audited(candidates: Sequence[Candidate], scorer: Scorer) -> list[Candidate]:
+def audited(candidates: Sequence[Candidate], analysis: Analysis) -> list[Candidate]:
     """Return the rows with the -log L that the plain likelihood gives them. A kernel that disagrees is not believed."""
     rows = list(candidates)
     places = [place for place, row in enumerate(rows) if row.status != "undefined"]
-    for place, cost in zip(places, _plain(([rows[place] for place in places]), scorer)[0].tolist()):
+    for place, cost in zip(places, _plain(([rows[place] for place in places]), analysis)[0].tolist()):
         row = rows[place]
         change = cost - row.neg_log_likelihood
         if not math.isfinite(cost):
-            rows[place] = replace(scorer.scoring.undefined(row.tree, row.origin), head=row.head)
+            rows[place] = replace(analysis.scoring.undefined(row.tree, row.origin), head=row.head)
         elif abs(change) > _ROUNDING + 1e-12 * abs(cost):
             converged = row.converged and abs(change) < _DISAGREEMENT + 1e-6 * abs(cost)
-            score = row.score + scorer.criterion.weight * change
+            score = row.score + analysis.criterion.weight * change
             rows[place] = replace(row, neg_log_likelihood=cost, score=score, converged=converged)
     return rows
 
 
-def goodness_of_fit(candidate: Candidate, scorer: Scorer) -> Goodness:
+def goodness_of_fit(candidate: Candidate, analysis: Analysis) -> Goodness:
     """Return the chi-squared of a row's exact fit."""
-    candidate, n_data = scorer.exact(candidate), scorer.likelihood.n_data
-    value = float(_plain([candidate], scorer)[1][0]) if math.isfinite(candidate.neg_log_likelihood) else math.nan
+    candidate, n_data = analysis.exact(candidate), analysis.likelihood.n_data
+    value = float(_plain([candidate], analysis)[1][0]) if math.isfinite(candidate.neg_log_likelihood) else math.nan
     return Goodness(
         n_data, None if math.isnan(value) else value, n_data - len(candidate.theta) - len(candidate.nuisance)
     )
 
 
-def warm_up(scorer: Scorer) -> None:
+def warm_up(analysis: Analysis) -> None:
     """Compile the commonest kernels of the polish and the audit, which another thread can do during a screening."""
-    scorer.fitter.warm_up()
-    nuisance = {name: spec.start for name, spec in scorer.likelihood.nuisance.items()}
-    _plain([replace(scorer.scoring.undefined(Parameter("a0"), "typed"), theta=np.ones(1), nuisance=nuisance)], scorer)
+    analysis.fitter.warm_up()
+    nuisance = {name: spec.start for name, spec in analysis.likelihood.nuisance.items()}
+    _plain(
+        [replace(analysis.scoring.undefined(Parameter("a0"), "typed"), theta=np.ones(1), nuisance=nuisance)], analysis
+    )
 
 
-def _plain(rows: Sequence[Candidate], scorer: Scorer) -> np.ndarray:
+def _plain(rows: Sequence[Candidate], analysis: Analysis) -> np.ndarray:
     """Return each row's -log L, with the priors that count as measurements, and below that its chi-squared or NaN."""
     if not rows:
         return np.empty((2, 0))
-    trees, likelihood = [row.tree for row in rows], scorer.likelihood
-    fitter = scorer.including(trees).fitter
+    trees, likelihood = [row.tree for row in rows], analysis.likelihood
+    fitter = analysis.including(trees).fitter
     batch, found = ProgramBatch(trees, fitter.alphabet), []
     theta = stacked([row.theta for row in rows], 0)
     nuisance = np.array([[row.nuisance[name] for name in likelihood.nuisance] for row in rows], float)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from bayes_esr.expressions.elementary import magnitude
@@ -13,6 +12,7 @@ from bayes_esr.fitting.kernels import NORMAL_PENALTY, Penalty
 from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.uncertainty import Uncertainty
 from bayes_esr.likelihoods.nuisance import Nuisance, prior_range
+from bayes_esr.machine import double_precision
 from bayes_esr.scoring.coordinates import natural_coordinates
 
 WIDTH = 3  # of a default prior, in units of the parameter or its error, whichever is larger
@@ -70,7 +70,7 @@ class WrittenPrior:
         assert self.distribution is not None
         inside = (theta > self.penalty.low) & (theta < self.penalty.high)
         size = 2 ** theta.size.bit_length()  # few shapes, since JAX compiles for each
-        with jax.enable_x64(True):
+        with double_precision():
             values = np.asarray(self.distribution.log_prob(np.resize(np.where(inside, theta, self._typical), size)))
         return np.where(inside, values[: theta.size].reshape(theta.shape), -np.inf)
 

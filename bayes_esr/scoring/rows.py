@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayes_esr.expressions import Tree, parameter_names
+from bayes_esr.expressions import Tree, evaluate, parameter_names
 from bayes_esr.expressions.overflow import is_right_to_rounding
 from bayes_esr.fitting.optimiser import LARGEST
 from bayes_esr.fitting.optimum import Optimum
@@ -15,13 +15,23 @@ from bayes_esr.scoring.candidate import Candidate, Origin
 from bayes_esr.scoring.criteria import Criterion
 from bayes_esr.scoring.priors import FunctionPrior
 
+_LARGEST_CURVE = 1e100
 _STILL_FALLING = 1e-4  # nats in one step
 
 
 def is_sound(optimum: Optimum) -> bool:
-    """Say whether a fit is defined, and owes nothing to overflow."""
-    values = dict(zip(parameter_names(optimum.tree), optimum.theta))
-    return optimum.is_defined and is_right_to_rounding(optimum.tree, values | optimum.fitter.extremes)
+    """Say whether a fit is defined, and owes nothing to overflow.
+
+    Where the data do not show f itself, the likelihood may divide by it, and JAX's derivatives of a quotient hold the
+    divisor's square and cube. A curve whose size is beyond their range would lose its curvature, and so its cost.
+    """
+    values = dict(zip(parameter_names(optimum.tree), optimum.theta)) | optimum.fitter.extremes
+    if not (optimum.is_defined and is_right_to_rounding(optimum.tree, values)):
+        return False
+    if optimum.fitter.shows_the_function or not optimum.count:
+        return True
+    size = np.abs(np.nan_to_num(evaluate(optimum.tree, values), posinf=0, neginf=0)).max()
+    return bool(size == 0 or 1 / _LARGEST_CURVE < size < _LARGEST_CURVE)
 
 
 @dataclass(frozen=True)

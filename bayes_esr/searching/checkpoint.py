@@ -19,22 +19,22 @@ from bayes_esr.fitting import Fits
 from bayes_esr.fitting.checks import check_likelihood
 from bayes_esr.fitting.engine import Engine
 from bayes_esr.library.store import describe_operator
-from bayes_esr.scoring import Scorer
+from bayes_esr.scoring import Analysis
 from bayes_esr.searching.screening import Job, Runner
 from bayes_esr.searching.settings import Settings, describe_prior
 
 
-def identity(settings: Settings, scorer: Scorer, effort: int) -> dict[str, object]:
+def identity(settings: Settings, analysis: Analysis, effort: int) -> dict[str, object]:
     """Return all that must agree for two searches to share a checkpoint. The complexity may differ."""
     return {
         "version of bayes_esr": source_digest("expressions", "library", "backend", "fitting"),
         "version of JAX": jax.__version__,
-        "likelihood or data": scorer.fitter.signature,
-        "stand_in": check_likelihood(scorer.fitter.surrogate.likelihood).signature,
+        "likelihood or data": analysis.fitter.signature,
+        "stand_in": check_likelihood(analysis.fitter.surrogate.likelihood).signature,
         "set of operators": digest(*map(describe_operator, settings.operators)),
-        "criterion": scorer.criterion.name,
-        "function_prior": scorer.function_prior.name,
-        "parameter_prior": describe_prior(scorer.parameter_prior),
+        "criterion": analysis.criterion.name,
+        "function_prior": analysis.function_prior.name,
+        "parameter_prior": describe_prior(analysis.parameter_prior),
         "max_parameters": repr(settings.max_parameters),
         "seed": int(settings.seed),
         "effort": int(effort),

@@ -11,7 +11,7 @@ from bayes_esr.expressions.rewriting import with_numbers
 from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.restarts import best_starts, hop_basins
 from bayes_esr.library import Members
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 from bayes_esr.scoring.priors import form_costs
 from bayes_esr.searching.refining import Proposal, refine
 from bayes_esr.searching.screening import Screening
@@ -22,9 +22,9 @@ _SPELLINGS_SCORED = 8  # of one form, where the criterion tells them apart
 class ClassMembers:
     """Turns screened classes into rows."""
 
-    def __init__(self, screening: Screening, scorer: Scorer) -> None:
-        self.screening, self.scorer, self.library = screening, scorer, screening.library
-        self.prior, self.criterion = scorer.function_prior, scorer.criterion
+    def __init__(self, screening: Screening, analysis: Analysis) -> None:
+        self.screening, self.analysis, self.library = screening, analysis, screening.library
+        self.prior, self.criterion = analysis.function_prior, analysis.criterion
         self.members = Members(self.library, self.prior.by_shape or self.criterion.by_sign)
         self._spelled: dict[int, list[Tree]] = {}
         self._form_costs = None if self.members.by_shape or self.criterion.by_spelling else form_costs(self.library)
@@ -40,7 +40,7 @@ class ClassMembers:
         if not len(index):
             return []
         heads = self.screening.heads[index].tolist()
-        optima = refine(self._proposals(index), self.scorer, restarts)
+        optima = refine(self._proposals(index), self.analysis, restarts)
         others = [
             (row, form)
             for row, head in enumerate(heads)
@@ -54,16 +54,16 @@ class ClassMembers:
             for (row, form), optimum in zip(owners, optima)
             for tree, theta in self._respellings(form, optimum)
         ]
-        optima += refine([proposal for _, proposal in respelled], self.scorer)
+        optima += refine([proposal for _, proposal in respelled], self.analysis)
         scored: list[list[Candidate]] = [[] for _ in heads]
-        for (row, _), candidate in zip([*owners, *respelled], self.scorer.score(optima, "exhaustive")):
+        for (row, _), candidate in zip([*owners, *respelled], self.analysis.score(optima, "exhaustive")):
             scored[row].append(candidate)
         return [replace(self._with_numbers(_best(members)), head=head) for members, head in zip(scored, heads)]
 
     def _proposals(self, index: np.ndarray) -> list[Proposal]:
         """Move each screened fit to the cheapest spelling of its form."""
         library, heads, fits = self.library, self.screening.heads[index], self.screening.fits.take(index)
-        nuisances, proposals = self.scorer.fitter.full_nuisance(fits.nuisance), []
+        nuisances, proposals = self.analysis.fitter.full_nuisance(fits.nuisance), []
         for head, codes, theta, nuisance in zip(heads.tolist(), library.codes(heads), fits.theta, nuisances):
             plain, theta = library.alphabet.tree(codes), theta[: library.forms["parameters"][head]]
             moved = self._transfer(plain, theta, cheapest := self._cheapest(head))
@@ -76,11 +76,11 @@ class ClassMembers:
 
     def _fitted_afresh(self, forms: list[int], heads: list[Optimum], restarts: int) -> list[Optimum]:
         """Fit a class's other forms, which hold other parameters, with those of its head as a hint."""
-        scorer, trees = self.scorer, [self._cheapest(form) for form in forms]
+        analysis, trees = self.analysis, [self._cheapest(form) for form in forms]
         hints = [np.resize(head.theta, self.library.forms["parameters"][form]) for form, head in zip(forms, heads)]
-        starts = best_starts(scorer.fitter, trees, scorer.schedule, scorer.schedule.member_rounds, hints)
-        optima = refine([Proposal(tree, *start) for tree, start in zip(trees, starts)], scorer)
-        return hop_basins(optima, scorer.schedule, restarts) if restarts else optima
+        starts = best_starts(analysis.fitter, trees, analysis.schedule, analysis.schedule.member_rounds, hints)
+        optima = refine([Proposal(tree, *start) for tree, start in zip(trees, starts)], analysis)
+        return hop_basins(optima, analysis.schedule, restarts) if restarts else optima
 
     def _with_numbers(self, row: Candidate) -> Candidate:
         """Return the row with numbers in its formula, such as 1 for x/x, if the function prior finds that cheaper."""

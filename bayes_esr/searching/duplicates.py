@@ -9,7 +9,7 @@ import numpy as np
 from bayes_esr.expressions.elementary import magnitude
 from bayes_esr.fitting import Fitter
 from bayes_esr.fitting.optimum import curves
-from bayes_esr.scoring.scorer import Candidate
+from bayes_esr.scoring.analysis import Candidate
 
 
 class Duplicate(NamedTuple):

@@ -9,8 +9,8 @@ from bayes_esr.fitting import curvature
 from bayes_esr.fitting.periodic import with_strong_peaks
 from bayes_esr.fitting.restarts import MULTIMODAL_GAIN
 from bayes_esr.progress import Progress
+from bayes_esr.scoring.analysis import Analysis
 from bayes_esr.scoring.candidate import Candidate
-from bayes_esr.scoring.scorer import Scorer
 from bayes_esr.searching.class_members import ClassMembers
 from bayes_esr.searching.ranking import Ranking, Screened
 from bayes_esr.searching.screening import Screening, leading
@@ -32,8 +32,8 @@ class Exhaustive:
 
     screening: Screening
 
-    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
-        leaders = _Leaders(self.screening, scorer)
+    def search(self, analysis: Analysis, known: Ranking, progress: Progress) -> Findings:
+        leaders = _Leaders(self.screening, analysis)
         rows = leaders.rows(progress)
         return Findings(rows, leaders.screened())
 
@@ -41,20 +41,20 @@ class Exhaustive:
 class _Leaders:
     """Estimates the score of every class, and refines those that the estimates leave in contention."""
 
-    def __init__(self, screening: Screening, scorer: Scorer) -> None:
-        self.screening, self.scorer, self.library = screening, scorer, screening.library
-        self.fitter, self.schedule, self.members = scorer.fitter, scorer.schedule, ClassMembers(screening, scorer)
+    def __init__(self, screening: Screening, analysis: Analysis) -> None:
+        self.screening, self.analysis, self.library = screening, analysis, screening.library
+        self.fitter, self.schedule, self.members = analysis.fitter, analysis.schedule, ClassMembers(screening, analysis)
         fits = screening.fits
-        self.function_costs = scorer.function_prior.estimate(self.library, screening.heads)
-        self.parameter_costs = screening.parameter_costs(scorer.criterion)
-        self.estimates = scorer.criterion.weight * fits.cost + self.function_costs + self.parameter_costs
-        self.estimates[np.isnan(self.estimates) | (screening.counts > scorer.scoring.most_parameters)] = np.inf
+        self.function_costs = analysis.function_prior.estimate(self.library, screening.heads)
+        self.parameter_costs = screening.parameter_costs(analysis.criterion)
+        self.estimates = analysis.criterion.weight * fits.cost + self.function_costs + self.parameter_costs
+        self.estimates[np.isnan(self.estimates) | (screening.counts > analysis.scoring.most_parameters)] = np.inf
         self.offset = 0.0  # of the exact scores from the estimates, once `rows` has measured it
 
     def screened(self) -> Screened:
         """Return every class with its estimated costs."""
         heads, fits = self.screening.heads, self.screening.fits
-        cost = fits.cost + self.offset / (self.scorer.criterion.weight or 1)
+        cost = fits.cost + self.offset / (self.analysis.criterion.weight or 1)
         costs = (self.function_costs, self.parameter_costs, self.estimates + self.offset)
         return Screened(self.library.alphabet, heads, self.library.codes(heads), fits, cost, *costs)
 
@@ -94,7 +94,7 @@ class _Leaders:
         count = int(np.clip(self.schedule.recheck_budget / fitter.full.work, 8, _MOST_RECHECKED))
 
         def simplest(flags: np.ndarray) -> np.ndarray:
-            index = np.flatnonzero(flags & (screening.counts <= self.scorer.scoring.most_parameters))
+            index = np.flatnonzero(flags & (screening.counts <= self.analysis.scoring.most_parameters))
             return index[np.argsort(self.function_costs[index], kind="stable")]
 
         forms, is_defined = library.forms[screening.heads], np.isfinite(screening.fits.cost)

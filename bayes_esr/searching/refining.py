@@ -10,7 +10,7 @@ from bayes_esr.fitting.optimum import Optimum
 from bayes_esr.fitting.periodic import from_periodogram, within_a_turn
 from bayes_esr.fitting.polishing import POLISH_STEPS, polish
 from bayes_esr.fitting.restarts import restart
-from bayes_esr.scoring import Scorer
+from bayes_esr.scoring import Analysis
 
 
 class Proposal(NamedTuple):
@@ -22,14 +22,14 @@ class Proposal(NamedTuple):
 
 
 def refine(
-    proposals: Sequence[Proposal], scorer: Scorer, restarts: int = 0, steps: int = POLISH_STEPS
+    proposals: Sequence[Proposal], analysis: Analysis, restarts: int = 0, steps: int = POLISH_STEPS
 ) -> list[Optimum]:
     """Polish each proposal, try the periodogram's frequencies in it, and give it that many rounds of fresh starts."""
     if not proposals:
         return []
     trees, starts, given = zip(*proposals)
-    fitter = scorer.including(trees).fitter
+    fitter = analysis.including(trees).fitter
     usual = fitter.round(full=True).nuisance
     nuisance = np.array([usual if each is None else each for each in given])
-    optima = from_periodogram(polish(fitter, trees, starts, nuisance, steps), scorer.schedule)
-    return within_a_turn(restart(optima, scorer.schedule, restarts) if restarts else optima)
+    optima = from_periodogram(polish(fitter, trees, starts, nuisance, steps), analysis.schedule)
+    return within_a_turn(restart(optima, analysis.schedule, restarts) if restarts else optima)

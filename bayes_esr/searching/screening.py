@@ -90,7 +90,6 @@ def screen(
     screener = _Screener(library, heads, fitter, schedule, progress, runner)
     screener.run(np.arange(len(heads)), "Fitting every function", length=1)
     screener.narrow()
-    screener.repeat_the_hardest()
     screener.search_around_the_best()
     return screener.screening
 
@@ -160,7 +159,7 @@ class _Screener:
         level, order = 1, leading(self.scores, len(self.scores))
         for done in itertools.count(1):
             before, ranks = fits.cost.copy(), np.argsort(order)
-            chosen = np.union1d(order[: widths[level]], leading(fits.cost, int(schedule.by_fit_alone * widths[level])))
+            chosen = np.sort(order[: widths[level]])
             # The wide rounds pass over what is seldom missed: a lone parameter, or an optimum on which many starts
             # agreed.
             wanted = self.counts[chosen] > (level == 0)
@@ -177,19 +176,6 @@ class _Screener:
                 level = min(level, max(affordable[0], max(wide_enough, default=0)))
             if level == len(widths):
                 return
-
-    def repeat_the_hardest(self) -> None:
-        """Give many rounds to the few leaders with three or more parameters, whose optima are the narrowest.
-
-        The simplest classes join them, since the prior would put any good optimum of theirs near the top.
-        """
-        schedule, leaders = self.schedule, leading(self.scores, self.schedule.watched)
-        simplest = leading(
-            np.where(self.counts, self.function_costs, np.inf), int(schedule.simplest * self.with_parameters)
-        )
-        hard = np.union1d(leaders[self.counts[leaders] >= 3], simplest)
-        for _ in range(schedule.hard_rounds if len(hard) else 0):
-            self.run(hard, "Fitting the hardest and the simplest again")
 
     def search_around_the_best(self) -> None:
         """Hop between basins: a cusp or a pole that lies among the data has a local optimum between every two rows."""

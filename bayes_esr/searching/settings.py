@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from bayes_esr.expressions import Operator
-from bayes_esr.scoring import Scorer
+from bayes_esr.scoring import Analysis
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How a table was made. The priors are described in words; the objects themselves are the scorer's."""
+    """How a table was made. The priors are described in words; the objects themselves are the analysis's."""
 
     operators: tuple[Operator, ...]
     max_complexity: int
@@ -24,14 +24,14 @@ class Settings:
     constants: dict[str, float] = field(default_factory=dict)
     effort: int = 1
 
-    def scored_by(self, scorer: Scorer) -> "Settings":
+    def scored_by(self, analysis: Analysis) -> "Settings":
         """Return the settings with the criterion, priors and constants that a search really used."""
         return replace(
             self,
-            criterion=scorer.criterion.name,
-            function_prior=scorer.function_prior.name,
-            parameter_prior=describe_prior(scorer.parameter_prior),
-            constants=scorer.constants,
+            criterion=analysis.criterion.name,
+            function_prior=analysis.function_prior.name,
+            parameter_prior=describe_prior(analysis.parameter_prior),
+            constants=analysis.constants,
         )
 
 

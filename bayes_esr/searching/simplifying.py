@@ -5,7 +5,6 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-import jax
 import numpy as np
 import sympy
 
@@ -28,7 +27,8 @@ from bayes_esr.expressions.operators import ABS, INTEGER_POWER, MULTIPLY, POWER,
 from bayes_esr.expressions.rewriting import ONE, PRODUCTS, SUMS, negative, reciprocal, tidy
 from bayes_esr.expressions.symbolic import to_sympy
 from bayes_esr.fitting.optimum import curves
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.machine import double_precision
+from bayes_esr.scoring import Analysis, Candidate
 
 _MOST_EXPANDED = 6  # the highest power of a sum that is multiplied out
 
@@ -37,18 +37,18 @@ class _Unwritable(Exception):
     """SymPy's answer holds something for which there is no operator."""
 
 
-def simplified(row: Candidate, scorer: Scorer) -> Candidate:
+def simplified(row: Candidate, analysis: Analysis) -> Candidate:
     """Return the row in the cheapest spelling that SymPy finds. Its parameters keep their values."""
     names, best = parameter_names(row.tree), row
-    with jax.enable_x64(True):  # a user's own operator is written in JAX
-        curve = curves(row.tree, row.theta, scorer.fitter)
-        for tree in _spellings(row.tree, scorer):
-            cost = scorer.function_prior.tree_cost(tree)
+    with double_precision():  # a user's own operator is written in JAX
+        curve = curves(row.tree, row.theta, analysis.fitter)
+        for tree in _spellings(row.tree, analysis):
+            cost = analysis.function_prior.tree_cost(tree)
             occurrences = [sum(isinstance(node, Parameter) for node in nodes(each)) for each in (tree, row.tree)]
             same_parameters = set(parameter_names(tree)) == set(names) and occurrences[0] <= occurrences[1]
             if cost < best.function_cost - 1e-9 and same_parameters:
                 order = [names.index(name) for name in parameter_names(tree)]
-                drawn = curves(tree, row.theta[order], scorer.fitter)
+                drawn = curves(tree, row.theta[order], analysis.fitter)
                 if np.allclose(drawn, curve, 1e-12, 1e-14 * np.median(np.abs(curve))):
                     spread: dict[str, Any] = {
                         "errors": row.errors[order],
@@ -60,9 +60,9 @@ def simplified(row: Candidate, scorer: Scorer) -> Candidate:
     return best
 
 
-def _spellings(tree: Tree, scorer: Scorer) -> Iterator[Tree]:
+def _spellings(tree: Tree, analysis: Analysis) -> Iterator[Tree]:
     """Yield the results of a few quick SymPy rewrites, since its general `simplify` can take minutes."""
-    domain = scorer.fitter.domain
+    domain = analysis.domain
     leaves = {leaf.name: leaf for leaf in nodes(tree) if isinstance(leaf, Variable | Parameter | Constant)}
     positive = set(domain.names) - domain.signed
     symbols = {sympy.Symbol(n): sympy.Symbol(n, **{"positive" if n in positive else "real": True}) for n in leaves}
@@ -75,7 +75,7 @@ def _spellings(tree: Tree, scorer: Scorer) -> Iterator[Tree]:
     for expression in dict.fromkeys(forms):
         for repeat in (False, True):
             try:
-                yield tidy(_Writer(leaves, scorer, repeat).tree(expression), domain)
+                yield tidy(_Writer(leaves, analysis, repeat).tree(expression), domain)
             except _Unwritable:
                 break
 
@@ -83,9 +83,9 @@ def _spellings(tree: Tree, scorer: Scorer) -> Iterator[Tree]:
 class _Writer:
     """Converts SymPy to a tree. With `repeat`, a variable's square is written x*x, which needs no further symbol."""
 
-    def __init__(self, leaves: dict[str, Variable | Parameter | Constant], scorer: Scorer, repeat: bool) -> None:
-        self.leaves, self.repeat, self.forms = leaves, repeat, forms_for(scorer.constants)
-        self.operators = OPERATORS | {op.name: op for op in scorer.operators} | {"Abs": ABS}
+    def __init__(self, leaves: dict[str, Variable | Parameter | Constant], analysis: Analysis, repeat: bool) -> None:
+        self.leaves, self.repeat, self.forms = leaves, repeat, forms_for(analysis.constants)
+        self.operators = OPERATORS | {op.name: op for op in analysis.operators} | {"Abs": ABS}
 
     def tree(self, expression: sympy.Expr) -> Tree:
         if isinstance(expression, sympy.Rational):

@@ -25,7 +25,7 @@ from bayes_esr.expressions.rewriting import ZERO, replaced, tidy
 from bayes_esr.expressions.tree import is_constant
 from bayes_esr.limits import MAX_EXPONENT
 from bayes_esr.progress import Progress
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 from bayes_esr.searching.ranking import Ranking
 from bayes_esr.searching.refining import Proposal, refine
 from bayes_esr.searching.strategy import Findings
@@ -66,12 +66,12 @@ class _Trial(NamedTuple):
 class Snapping:
     """The strategy that tries exact constants in the leading rows."""
 
-    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
+    def search(self, analysis: Analysis, known: Ranking, progress: Progress) -> Findings:
         progress.stage("Looking for exact constants")
-        return Findings(snap_constants(known.leaders, scorer))
+        return Findings(snap_constants(known.leaders, analysis))
 
 
-def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bool = True) -> list[Candidate]:
+def snap_constants(candidates: Sequence[Candidate], analysis: Analysis, simplify: bool = True) -> list[Candidate]:
     """Return new rows, in which parameters of the leading `candidates` (given best first) have become constants.
 
     An exponent may become an integer, a half, a third or a quarter, if the data single it out. Any other parameter
@@ -81,7 +81,7 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
     """
     if not candidates:
         return []
-    count = int(np.clip(_ROWS_WORK / scorer.fitter.full.work, _FEWEST_ROWS, _MOST_ROWS))
+    count = int(np.clip(_ROWS_WORK / analysis.fitter.full.work, _FEWEST_ROWS, _MOST_ROWS))
     best = candidates[0].score
     rows = [each for each in candidates if len(each.theta) and each.score - each.parameter_cost < best + _WITHIN]
     rows = [each for each in rows if each.status in ("ok", "duplicate")][:count]
@@ -96,12 +96,13 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
         for place, row in enumerate(rows):
             is_first = first_at_level.setdefault((round(row.neg_log_likelihood, 4), len(row.theta)), row) is row
             chance = _MOST_CHANCE if is_first else _RESPELLED_CHANCE
-            proposed = sorted(propose(row, scorer, chance, place < _SOLVED_ROWS), key=lambda trial: trial.change)
+            proposed = sorted(propose(row, analysis, chance, place < _SOLVED_ROWS), key=lambda trial: trial.change)
             trials += [(place, trial) for trial in proposed[:_TRIALS] if trial.tree not in tried]
             tried.update(trial.tree for trial in proposed[:_TRIALS])
         winners: dict[int, Candidate] = {}
         for (place, _), new in zip(
-            trials, scorer.score(refine([Proposal(trial.tree, trial.start) for _, trial in trials], scorer), "snapped")
+            trials,
+            analysis.score(refine([Proposal(trial.tree, trial.start) for _, trial in trials], analysis), "snapped"),
         ):
             if new.score < rows[place].score:
                 found.append(new)
@@ -109,20 +110,20 @@ def snap_constants(candidates: Sequence[Candidate], scorer: Scorer, simplify: bo
         rows = sorted((each for each in winners.values() if each.status == "ok"), key=lambda each: each.score)
     found.sort(key=lambda each: each.score)
     if simplify:
-        found = simplify_leaders(found, scorer, best)
+        found = simplify_leaders(found, analysis, best)
     if candidates[0].origin == "typed":  # the user's names stay
         return found
     return [replace(row, tree=number_parameters(row.tree)) for row in found]
 
 
-def simplify_leaders(rows: Sequence[Candidate], scorer: Scorer, best: float) -> list[Candidate]:
+def simplify_leaders(rows: Sequence[Candidate], analysis: Analysis, best: float) -> list[Candidate]:
     """Return the snapped `rows`, given best first, with the first few shortened by SymPy if they rival `best`."""
     shortened = list(rows)
     for place, row in enumerate(rows[:_SIMPLIFIED_ROWS]):
         if row.score < min(best, rows[0].score) + _WITHIN and _may_simplify(row.tree):
             from bayes_esr.searching.simplifying import simplified
 
-            shortened[place] = simplified(row, scorer)
+            shortened[place] = simplified(row, analysis)
     return shortened
 
 
@@ -160,18 +161,18 @@ def _depends_only_on(tree: Tree, name: str) -> bool:
     return {node for node in nodes(tree) if isinstance(node, Parameter | Variable)} == {Parameter(name)}
 
 
-def propose(row: Candidate, scorer: Scorer, chance: float = _MOST_CHANCE, solve: bool = True) -> Iterator[_Trial]:
+def propose(row: Candidate, analysis: Analysis, chance: float = _MOST_CHANCE, solve: bool = True) -> Iterator[_Trial]:
     """Yield the replacements that the rules allow and that might lower the score."""
     for site in _sites(row):
         error = abs(site.slope) * float(row.errors[site.place])
         # Roughly the most that any criterion saves with the parameter.
         saving = 2 + max(row.parameter_cost - (len(row.theta) - 1) * 0.5, 0)
         options = _exponents(site.value, error) if site.is_exponent and abs(site.value) < MAX_EXPONENT else []
-        for constant in dict.fromkeys([*options, *_closed_forms(site, error, scorer, chance, solve)]):
-            tree = tidy(replaced(row.tree, {site.subtree: constant}), scorer.domain)
+        for constant in dict.fromkeys([*options, *_closed_forms(site, error, analysis, chance, solve)]):
+            tree = tidy(replaced(row.tree, {site.subtree: constant}), analysis.domain)
             shift = float(evaluate(constant, {})) - site.value
-            misfit = scorer.criterion.weight * (shift / error) ** 2 / 2
-            change = misfit + scorer.function_prior.tree_cost(tree) - row.function_cost - saving
+            misfit = analysis.criterion.weight * (shift / error) ** 2 / 2
+            change = misfit + analysis.function_prior.tree_cost(tree) - row.function_cost - saving
             if change < 0:
                 yield _Trial(tree, _start(tree, row, site.place, shift / site.slope), change)
 
@@ -183,14 +184,14 @@ def _exponents(value: float, error: float) -> list[Tree]:
     return [Number(each) for each in dict.fromkeys(near) if each and abs(each - value) < window]
 
 
-def _closed_forms(site: _Site, error: float, scorer: Scorer, chance: float, solve: bool) -> list[Tree]:
+def _closed_forms(site: _Site, error: float, analysis: Analysis, chance: float, solve: bool) -> list[Tree]:
     window = _ERRORS * error
     if abs(site.value) < window:  # zero has no scale, so a random value is taken to be of order 1
         return [ZERO] if 2 * window < chance and not site.is_exponent else []
     tolerance = window / abs(site.value)
     if tolerance > chance:  # even the sparsest forms are too dense, so most searches never build the table
         return []
-    forms = forms_for(scorer.constants)
+    forms = forms_for(analysis.constants)
     match = next(forms.matches(site.value, tolerance), None)
     if match is None and solve and forms.chance(site.value, tolerance, forms.longest) < chance:
         match = next(forms.matches(site.value, tolerance, _REACH), None)

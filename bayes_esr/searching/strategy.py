@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from bayes_esr.machine import seldom_collecting
 from bayes_esr.progress import Progress
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 from bayes_esr.scoring.audit import audited
 from bayes_esr.searching.ranking import Ranking, Screened
 
@@ -21,17 +21,17 @@ class Findings(NamedTuple):
 class Strategy(Protocol):
     """A way to propose functions. It hands them to `refining.refine`, and scores what comes back."""
 
-    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
+    def search(self, analysis: Analysis, known: Ranking, progress: Progress) -> Findings:
         """Return new rows, given the ranking that earlier strategies have made."""
 
 
 @seldom_collecting()
-def run_strategies(strategies: Iterable[Strategy], scorer: Scorer, ranking: Ranking, progress: Progress) -> Ranking:
+def run_strategies(strategies: Iterable[Strategy], analysis: Analysis, ranking: Ranking, progress: Progress) -> Ranking:
     """Run each strategy in turn on the ranking so far. Its rows are audited, and merged with those that they repeat."""
     for strategy in strategies:
-        rows, screened = strategy.search(scorer, ranking, progress)
+        rows, screened = strategy.search(analysis, ranking, progress)
         ranking = replace(ranking, screened=screened or ranking.screened).including(
-            audited(rows, scorer), scorer.fitter
+            audited(rows, analysis), analysis.fitter
         )
         if not ranking.leaders or ranking.leaders[0].status == "undefined":
             raise ValueError("The likelihood is undefined for every function. Try it on one that you trust, with fit.")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-import jax
 import numpy as np
 
 from bayes_esr import limits
@@ -17,9 +16,9 @@ from bayes_esr.expressions.operators import INTEGER_POWER
 from bayes_esr.expressions.rewriting.absorbing import respellings, simplify
 from bayes_esr.fitting import Fits
 from bayes_esr.fitting.polishing import POLISH_STEPS
-from bayes_esr.machine import seldom_collecting
+from bayes_esr.machine import double_precision, seldom_collecting
 from bayes_esr.progress import Progress
-from bayes_esr.scoring import Candidate, Scorer
+from bayes_esr.scoring import Analysis, Candidate
 from bayes_esr.searching.evolution.descent import Descent
 from bayes_esr.searching.evolution.guidance import Guide, Linearisation
 from bayes_esr.searching.evolution.population import Individual, Population
@@ -57,8 +56,8 @@ class Evolving:
     snap: bool = True
     simplify: bool = True
 
-    def search(self, scorer: Scorer, known: Ranking, progress: Progress) -> Findings:
-        evolution = Evolution(known, self.settings, scorer, self.max_complexity, self.seed, self.snap, self.simplify)
+    def search(self, analysis: Analysis, known: Ranking, progress: Progress) -> Findings:
+        evolution = Evolution(known, self.settings, analysis, self.max_complexity, self.seed, self.snap, self.simplify)
         return Findings(evolution.run(self.time_limit, self.generations, progress))
 
 
@@ -69,17 +68,17 @@ class Evolution:
         self,
         ranking: Ranking,
         settings: Settings,
-        scorer: Scorer,
+        analysis: Analysis,
         max_complexity: int,
         seed: int,
         snap: bool,
         simplify: bool,
     ) -> None:
-        self.ranking, self.settings, self.scorer, self.max_complexity = ranking, settings, scorer, max_complexity
+        self.ranking, self.settings, self.analysis, self.max_complexity = ranking, settings, analysis, max_complexity
         self.snap, self.simplify, self.random = snap, simplify, Random(seed)
         self.limit = max_complexity + _SPARE_NODES
         self.most_parameters = min(2 * max(2, round(max_complexity / 6.5)), limits.MAX_FORMULA_PARAMETERS)
-        fitter = self.scorer.fitter
+        fitter = self.analysis.fitter
         # In several variables, a surrogate for so few rows is too coarse to tell a good function from a perfect one.
         self._on_full_data = len(fitter.domain.names) > 1 and fitter.full.work <= _FULL_DATA_WORK
         self.engine = fitter.full if self._on_full_data else fitter.surrogate
@@ -106,7 +105,7 @@ class Evolution:
     ) -> list[Candidate]:
         began, shown = clock(), 0
         advance = progress.stage("Evolving", 100)
-        with jax.enable_x64(True), np.errstate(all="ignore"):  # a user's own operator is written in JAX
+        with double_precision(), np.errstate(all="ignore"):  # a user's own operator is written in JAX
             self._seed_population()
             done = 0.0
             while done < 1 and self._seeds:
@@ -119,7 +118,7 @@ class Evolution:
 
     def _seed_population(self) -> None:
         """Start from the search's leading functions of every size."""
-        ranking, fitter = self.ranking, self.scorer.fitter
+        ranking, fitter = self.ranking, self.analysis.fitter
         sizes, defined = ranking.column("complexity"), np.isfinite(ranking.scores)
         positions = [i for size in np.unique(sizes) for i in np.flatnonzero((sizes == size) & defined)[:_SEEDS]]
         rows = [ranking.candidate(position) for position in sorted(positions)]
@@ -214,7 +213,7 @@ class Evolution:
             self._seen[tree.key] = None
             # The function's own cost is slow to work out, and is seldom under a nat a node.
             if estimate + tree.size < (math.inf if is_seed else self.population.threshold(tree.size)):
-                score = estimate + self.scorer.function_prior.tree_cost(number_parameters(tree))
+                score = estimate + self.analysis.function_prior.tree_cost(number_parameters(tree))
                 if is_seed or score < self.population.threshold(tree.size):
                     fitted = with_values(tree, fits.theta[i].tolist())
                     new = self._seen[tree.key] = Individual(
@@ -226,7 +225,7 @@ class Evolution:
 
     def _estimates(self, fits: Fits, counts: np.ndarray, logarithmic: np.ndarray) -> np.ndarray:
         """Return the scores without the functions' own costs."""
-        criterion = self.scorer.criterion
+        criterion = self.analysis.criterion
         return np.nan_to_num(
             criterion.weight * fits.cost + criterion.estimate(fits, counts, logarithmic), nan=np.inf, posinf=np.inf
         )
@@ -240,7 +239,7 @@ class Evolution:
         # A leader that is overtaken within a generation would not repay its exact fit.
         settled = [each for each in leaders if each not in self._exact and (each.is_seed or each not in entered)]
         if self.snap and (fresh := [each for each in settled if each.tree.parameters]):
-            rows = snap_constants(self._scored(fresh), self.scorer, simplify=False)
+            rows = snap_constants(self._scored(fresh), self.analysis, simplify=False)
             self._snapped += rows
             trees = {tree.key: tree for row in rows if (tree := _carrying_values(row)).key not in self._seen}
             for each in self._fit([(tree, fresh[0].nuisance) for tree in trees.values() if self._is_viable(tree)]):
@@ -251,34 +250,34 @@ class Evolution:
         """Return their rows, polished on all the data and in their cheapest spellings, best first."""
         new = [each for each in individuals if each not in self._exact]
         if new:
-            prior = self.scorer.function_prior
+            prior = self.analysis.function_prior
             options = [[each.tree, *filter(self._is_viable, respellings(each.tree))] for each in new]
             trees = [
                 min(spellings, key=lambda tree: round(prior.tree_cost(number_parameters(tree)), 9))
                 for spellings in options
             ]
             nuisance = np.array([each.nuisance for each in new])
-            nuisance = nuisance if self._on_full_data else self.scorer.fitter.full_nuisance(nuisance)
+            nuisance = nuisance if self._on_full_data else self.analysis.fitter.full_nuisance(nuisance)
             starts = [np.array(parameter_values(tree)) for tree in trees]
             optima = refine(
-                list(map(Proposal, map(number_parameters, trees), starts, nuisance)), self.scorer, steps=steps
+                list(map(Proposal, map(number_parameters, trees), starts, nuisance)), self.analysis, steps=steps
             )
-            self._exact.update(zip(new, self.scorer.score(optima, "evolved")))
+            self._exact.update(zip(new, self.analysis.score(optima, "evolved")))
         return sorted((self._exact[each] for each in individuals), key=lambda row: row.score)
 
     def _final_rows(self) -> list[Candidate]:
         """Return the new rows: the leaders, the best of each size, and their snapped forms."""
-        count = int(np.clip(_ROWS_WORK / self.scorer.fitter.full.work, _FEWEST_ROWS, _MOST_ROWS))
+        count = int(np.clip(_ROWS_WORK / self.analysis.fitter.full.work, _FEWEST_ROWS, _MOST_ROWS))
         chosen = dict.fromkeys([*self.record.members()[:count], *self.record.front()])
         # Long functions lie in curved valleys, along which the leaders are given time to travel.
         self._scored([each for each in chosen if not each.is_seed][:_FEWEST_ROWS], _LAST_STEPS)
         rows = [row for row in self._scored([each for each in chosen if not each.is_seed]) if math.isfinite(row.score)]
         snapped = self._snapped + (
-            snap_constants(rows[:_FEWEST_ROWS], self.scorer, simplify=False) if self.snap else []
+            snap_constants(rows[:_FEWEST_ROWS], self.analysis, simplify=False) if self.snap else []
         )
         snapped = sorted({row.tree: row for row in snapped}.values(), key=lambda row: row.score)
         if self.simplify:
-            snapped = simplify_leaders(snapped, self.scorer, rows[0].score if rows else math.inf)
+            snapped = simplify_leaders(snapped, self.analysis, rows[0].score if rows else math.inf)
         within = [row for row in snapped if complexity(row.tree) <= self.max_complexity]
         return rows + [replace(row, origin="evolved") for row in within]
 

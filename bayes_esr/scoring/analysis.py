@@ -33,7 +33,7 @@ CRITERIA: dict[str, Callable[[Likelihood, Any], Criterion]] = {
 }
 
 
-class Scorer:
+class Analysis:
     """Holds what every part of one search shares: the likelihood's `fitter`, the `scoring` and the `schedule`.
 
     `operators` are those that the trees may hold, beside `core` and integer powers. In a search they also
@@ -77,13 +77,13 @@ class Scorer:
     def domain(self) -> Domain:
         return self.fitter.domain
 
-    def including(self, trees: Sequence[Tree]) -> "Scorer":
-        """Return the same scorer, able to fit these trees whatever their operators."""
-        scorer = copy(self)
+    def including(self, trees: Sequence[Tree]) -> "Analysis":
+        """Return the same analysis, able to fit these trees whatever their operators."""
+        analysis = copy(self)
         used = [node.operator for tree in trees for node in nodes(tree) if isinstance(node, Call)]
         if any(op not in self.fitter.alphabet.operators and op is not NEGATE for op in used):
-            scorer.fitter = fitter_for(self.likelihood, [*self.fitter.alphabet.operators, *used])
-        return scorer
+            analysis.fitter = fitter_for(self.likelihood, [*self.fitter.alphabet.operators, *used])
+        return analysis
 
     def exact(self, candidate: Candidate) -> Candidate:
         """Return the candidate itself if it was refined, and otherwise its function polished on all the data."""
