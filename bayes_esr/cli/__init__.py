@@ -1,5 +1,7 @@
 """The command line. Nothing numerical is imported until a command runs, so that help is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from bayes_esr.machine import exit_if_busy
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: with 0 on success, 1 for bad input, 2 for a malformed command, 130 on Ctrl-C."""
+    atexit.register(gc.freeze)  # Python's last search for cycles would spend tenths of a second on what the exit frees.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _warn

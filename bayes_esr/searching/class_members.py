@@ -1,5 +1,6 @@
 """Refines classes of the library, and finds the member of each that scores best."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,10 +33,11 @@ class ClassMembers:
         unary = [op for op in self.library.alphabet.operators if op.arity == 1 and op.inverses]
         self._wrappers = [op for op in unary if op is not INVERSE and op is not ABS]
 
-    def rows(self, index: np.ndarray, restarts: int = 0, every_form: bool = True) -> list[Candidate]:
+    def rows(self, index: np.ndarray, restarts: int = 0, in_full: float = math.inf) -> list[Candidate]:
         """Return the best member of each class at `index` of the screening, after that many rounds on all the data.
 
-        Without `every_form`, a form is left out if neither the prior nor the criterion could prefer it to the head.
+        Beyond the first `in_full` classes, a form is left out unless the prior or the criterion may prefer it to the
+        head.
         """
         if not len(index):
             return []
@@ -45,7 +47,7 @@ class ClassMembers:
             (row, form)
             for row, head in enumerate(heads)
             if optima[row].is_defined
-            for form in self._other_forms(head, every_form)
+            for form in self._other_forms(head, row < in_full)
         ]
         optima += self._fitted_afresh([form for _, form in others], [optima[row] for row, _ in others], restarts)
         owners = [*enumerate(heads), *others]

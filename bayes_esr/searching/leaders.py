@@ -18,10 +18,11 @@ from bayes_esr.searching.strategy import Findings
 
 _MOST_LEADERS, _FEWEST_LEADERS = 1000, 60
 _LEADERS_WORK = 1.5e6  # the number of leaders times the work of one evaluation
+_IN_FULL = 300  # leaders, of which every form is fitted
 _MOST_RESTARTED_AGAIN = 10
 _MOST_RECHECKED = 4000
 _FAR = 10  # a variable's distance from 0 over its range, beyond which polynomials in it are ill-conditioned
-_SPECULATIVE, _MOST_SPECULATIVE = 4, 1400  # classes that merely might be among the leaders: as a multiple, and in all
+_SPECULATIVE, _MOST_SPECULATIVE = 4, 1200  # classes that merely might be among the leaders: as a multiple, and in all
 _MOST_REFINED = 20  # times the number of leaders
 _MARGIN = 1.0  # nats by which a class may beat its estimate
 
@@ -67,7 +68,7 @@ class _Leaders:
         done: list[Candidate] = []
         count = wanted
         while count > len(done) < len(queue):
-            done += self.members.rows(queue[len(done) : count], every_form=not done)
+            done += self.members.rows(queue[len(done) : count], in_full=_IN_FULL - len(done))
             advance(wanted // 2)
             # A surrogate has an offset and errors. The classes refined last show them for the next in line.
             scores = np.array([candidate.score for candidate in done])
@@ -81,7 +82,7 @@ class _Leaders:
             possible = min(possible, _SPECULATIVE * wanted, _MOST_SPECULATIVE)
             count = min(max(likely, possible), len(done) + wanted, _MOST_REFINED * wanted)
         index = np.setdiff1d(self._misjudged(), queue[: len(done)])
-        done, index = done + self.members.rows(index, every_form=False), np.concatenate([queue[: len(done)], index])
+        done, index = done + self.members.rows(index, in_full=0), np.concatenate([queue[: len(done)], index])
         return self._restarted(done, index) if self.fitter.has_surrogate else done
 
     def _misjudged(self) -> np.ndarray:
